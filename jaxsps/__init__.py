@@ -1,0 +1,114 @@
+"""Exact, finite-sample confidence regions for identified systems.
+
+One flow: data → model → region → answers. `analyze` runs all of it with safe defaults.
+"""
+
+import importlib
+from types import ModuleType
+
+from jaxsps import systems
+from jaxsps.analysis.analyze import analyze
+from jaxsps.analysis.bands import Band, prediction_band, response_band, static_gain
+from jaxsps.analysis.classical import f_ellipsoid
+from jaxsps.analysis.delay import DelayScan, select_delay
+from jaxsps.analysis.diagnostics import Diagnostics
+from jaxsps.analysis.export import to_control
+from jaxsps.analysis.monte_carlo import Coverage, coverage, monte_carlo
+from jaxsps.analysis.noise import prefilter
+from jaxsps.analysis.order import OrderScan, select_order
+from jaxsps.analysis.report import Report, Reports
+from jaxsps.analysis.share import inclusion_share
+from jaxsps.geometry.attained import attained_intervals
+from jaxsps.geometry.ellipsoid import Ellipsoid
+from jaxsps.geometry.emptiness import Detection, detect_undermodelling
+from jaxsps.geometry.intervals import Intervals, intervals
+from jaxsps.geometry.outer import OuterEllipsoid, ellipsoids, outer_ellipsoid
+from jaxsps.geometry.sampling import Volume, sample, volume
+from jaxsps.geometry.shape import boundary, project
+from jaxsps.methods.dp import dp
+from jaxsps.methods.lscr import lscr
+from jaxsps.methods.rank_test import rank_test
+from jaxsps.methods.spcr import spcr
+from jaxsps.methods.sps import iv_sps, sps, ud_sps
+from jaxsps.models.base import Model
+from jaxsps.models.bases import kautz, laguerre
+from jaxsps.models.custom import custom
+from jaxsps.models.lags import arx, fir
+from jaxsps.models.polynomial import polynomial
+from jaxsps.models.regression import linear
+from jaxsps.perturbations import Permutations, Signs
+from jaxsps.regions.base import Region
+from jaxsps.regions.grid import GridSummary, grid_summary, rank_grid
+from jaxsps.regions.rank import contains, p_value, rank
+from jaxsps.runtime.checks import InputError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Band",
+    "Coverage",
+    "DelayScan",
+    "Detection",
+    "Diagnostics",
+    "Ellipsoid",
+    "GridSummary",
+    "InputError",
+    "Intervals",
+    "Model",
+    "OrderScan",
+    "OuterEllipsoid",
+    "Permutations",
+    "Region",
+    "Report",
+    "Reports",
+    "Signs",
+    "Volume",
+    "analyze",
+    "arx",
+    "attained_intervals",
+    "boundary",
+    "contains",
+    "coverage",
+    "custom",
+    "detect_undermodelling",
+    "dp",
+    "ellipsoids",
+    "f_ellipsoid",
+    "fir",
+    "grid_summary",
+    "inclusion_share",
+    "intervals",
+    "iv_sps",
+    "kautz",
+    "laguerre",
+    "linear",
+    "lscr",
+    "monte_carlo",
+    "outer_ellipsoid",
+    "p_value",
+    "polynomial",
+    "prediction_band",
+    "prefilter",
+    "project",
+    "rank",
+    "rank_grid",
+    "rank_test",
+    "response_band",
+    "sample",
+    "select_delay",
+    "select_order",
+    "spcr",
+    "sps",
+    "static_gain",
+    "systems",
+    "to_control",
+    "ud_sps",
+    "volume",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`jaxsps.plot` imports matplotlib, so it is loaded on first use."""
+    if name == "plot":
+        return importlib.import_module("jaxsps.plot")
+    raise AttributeError(f"module 'jaxsps' has no attribute {name!r}")

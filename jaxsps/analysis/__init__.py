@@ -1,0 +1,1 @@
+"""Answers built on regions: reports, model order, response bands and simulation."""

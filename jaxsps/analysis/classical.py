@@ -1,0 +1,43 @@
+"""The classical confidence ellipsoid, for comparison."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsps.geometry.ellipsoid import Ellipsoid, Frame
+from jaxsps.models.base import Model, require_model
+from jaxsps.models.invertible import Invertible
+from jaxsps.regions.general import linearised_fit, require_identifiable
+from jaxsps.runtime.checks import probability
+from jaxsps.runtime.precision import EPSILON, kernel, public
+from jaxsps.runtime.pytree import Array
+
+
+@kernel()
+def _classical(model: Model, quantile: Array) -> tuple[Ellipsoid, Array]:
+    fit, d = linearised_fit(model), len(model.names)
+    n = jnp.sum(model.tested) if isinstance(model, Invertible) else len(model.rows)
+    whiten = fit.factor / jnp.sqrt(n)
+    frame = Frame(whiten, fit.to_theta * jnp.sqrt(n), jnp.eye(d), jnp.full(2, EPSILON))
+    level = d * quantile * fit.residual**2 / (n - d) / n
+    return Ellipsoid(fit.estimate, whiten.T @ whiten, level, frame), fit.spread
+
+
+@public
+def f_ellipsoid(model: Model, *, confidence: float = 0.95) -> Ellipsoid:
+    """The textbook ellipsoid (θ − θ̂)ᵀ R_n (θ − θ̂) ≤ d σ̂² F(d, n − d) / n.
+
+    It has the stated confidence only for fixed regressors and independent Gaussian noise of one
+    variance. Elsewhere it is asymptotic at best, and has no guarantee.
+
+    Example:
+        >>> bool(jaxsps.f_ellipsoid(jaxsps.fir(u, y, 2)).contains([0.75, -0.3]))
+        True
+    """
+    from scipy.special import fdtri
+
+    require_model(model)
+    n, d = len(model.rows), len(model.names)
+    quantile = np.float64(fdtri(d, n - d, probability("confidence", confidence)))
+    ellipsoid, spread = _classical(model, quantile)
+    require_identifiable(model, spread)
+    return ellipsoid

@@ -1,0 +1,169 @@
+"""Correlated noise: test for it, and filter it out. This runs on the host."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsps.models.base import Model, require_model, rounding_floor
+from jaxsps.models.instruments import with_instruments
+from jaxsps.models.invertible import estimated_noise
+from jaxsps.models.regression import Regression
+from jaxsps.runtime.checks import InputError, one_of
+from jaxsps.runtime.precision import is_eager, public, to_host
+
+WHITENESS_LEVEL = 0.01
+_LAGS = 10
+_ROUNDS = 3
+_SHORTEST_BLOCKED = 100
+
+
+class Treated(NamedTuple):
+    """A model made ready for its noise: the model, its block length and its residuals."""
+
+    model: Model
+    block: int
+    whiteness: float  # The p-value before any filter.
+    residuals: np.ndarray
+
+
+def require_host(caller: str) -> None:
+    """Refuse to trace a function that decides things from the data."""
+    if not is_eager():
+        raise InputError(f"{caller} runs on the host: call it outside jit, vmap and monte_carlo.")
+
+
+def unit_columns(columns: np.ndarray) -> np.ndarray:
+    """Columns scaled to a largest entry of 1."""
+    peaks = np.max(np.abs(columns), axis=0)
+    return columns / np.where(peaks > 0, peaks, 1)
+
+
+def _wide_columns(model: Regression) -> np.ndarray:
+    """[Φ Ψ], so that what Ψ explains is not taken for noise. With instruments, Φ alone."""
+    wide = model.instruments is None
+    return np.hstack([model.regressors, model.extra]) if wide else model.regressors
+
+
+def _coefficients(model: Regression) -> np.ndarray:
+    columns = _wide_columns(model)
+    peaks = np.maximum(np.max(np.abs(columns), axis=0), np.finfo(float).tiny)
+    columns = columns / peaks
+    if model.instruments is not None:
+        instruments = unit_columns(model.instruments)
+        columns = instruments @ np.linalg.lstsq(instruments, columns)[0]
+    return np.linalg.lstsq(columns, model.outputs, rcond=1e-13)[0] / peaks
+
+
+def residuals(model: Model) -> np.ndarray:
+    """The estimated noise, or zeros where it is only rounding."""
+    if isinstance(model, Regression):
+        columns, theta = _wide_columns(model), _coefficients(model)
+        errors, size = model.outputs - columns @ theta, np.abs(columns) @ np.abs(theta)
+    else:
+        errors, size = np.asarray(estimated_noise(model)), np.abs(model.outputs)
+    floor = rounding_floor(model.precision) * np.max(size + np.abs(model.outputs))
+    return errors if np.max(np.abs(errors)) > floor else np.zeros_like(errors)
+
+
+def autocorrelation(errors: np.ndarray, ages: np.ndarray, lags: int) -> np.ndarray:
+    """The correlations at lags 1 … lags, within runs."""
+    centred = unit_columns(errors - errors.mean())
+    sums = [(centred[lag:] * (ages[lag:] >= lag)) @ centred[:-lag] for lag in range(1, lags + 1)]
+    return np.array(sums) / max(centred @ centred, np.finfo(float).tiny)
+
+
+def whiteness(errors: np.ndarray, ages: np.ndarray) -> float:
+    """The Ljung-Box p-value, over ten lags."""
+    from scipy.special import chdtrc
+
+    n, lags = len(errors), min(_LAGS, len(errors) // 5)
+    weighted = autocorrelation(errors, ages, lags) ** 2 / (n - np.arange(1, lags + 1))
+    return float(chdtrc(lags, n * (n + 2) * weighted.sum())) if lags else 1.0
+
+
+def _autoregression(errors: np.ndarray, ages: np.ndarray, most: int) -> np.ndarray:
+    """The least-squares AR coefficients, of the order that AIC prefers."""
+    windows = np.lib.stride_tricks.sliding_window_view(unit_columns(errors), most + 1)
+    table = windows[ages[most:] >= most][:, ::-1]
+    gram = table.T @ table
+    fits = [
+        np.linalg.lstsq(gram[1 : k + 1, 1 : k + 1], gram[1 : k + 1, 0])[0] for k in range(most + 1)
+    ]
+    left = np.array([gram[0, 0] - fit @ gram[1 : len(fit) + 1, 0] for fit in fits])
+    left = np.maximum(left, 1e-14 * gram[0, 0] + np.finfo(float).tiny)
+    return fits[np.argmin(len(table) * np.log(left) + 2 * np.arange(most + 1))]
+
+
+def filtered(model: Regression, taps: np.ndarray) -> Regression:
+    """The model with 1 − Σ tapsₖ q⁻ᵏ applied to y and to every column."""
+    if len(taps) == 0:
+        return model
+    order, weights = len(taps), np.append(-taps[::-1], 1)
+    keep = model.rows.ages()[order:] >= order
+
+    def apply(table: np.ndarray) -> np.ndarray:
+        return (np.lib.stride_tricks.sliding_window_view(table, order + 1, axis=0) @ weights)[keep]
+
+    earlier = [] if model.noise_filter is None else model.noise_filter
+    return dataclasses.replace(
+        model,
+        outputs=apply(model.outputs),
+        regressors=apply(model.regressors),
+        extra=apply(model.extra),
+        instruments=None if model.instruments is None else apply(model.instruments),
+        rows=model.rows.trimmed(order),
+        noise_filter=-np.convolve(weights[::-1], np.append(1, np.negative(earlier)))[1:],
+        guarantee="approximate",
+    )
+
+
+def noise_filter(model: Regression, errors: np.ndarray) -> np.ndarray:
+    """Fit a filter to the residuals, refit the model through it, and repeat."""
+    ages, columns = model.rows.ages(), _wide_columns(model)
+    needed = len(model.names) + len(model.extra_names)
+    most = max(k for k in range(_LAGS + 1) if k == 0 or np.sum(ages >= k) > needed + 5 * k)
+    taps = _autoregression(errors, ages, most)
+    for _ in range(_ROUNDS - 1):
+        errors = model.outputs - columns @ _coefficients(filtered(model, taps))
+        taps = _autoregression(errors, ages, most)
+    return taps
+
+
+@public
+def prefilter(model: Model) -> Regression:
+    """The same model, filtered so that its noise is close to white.
+
+    An autoregression of order at most 10 is fitted to the residuals, and its inverse is applied to
+    y and to every column, so θ keeps its meaning. The filter comes from the data, so regions of
+    the result are approximate. It is in `noise_filter`. An ARX model gets its instruments first,
+    so use `iv_sps` on it. This runs on the host.
+
+    Example:
+        >>> drift = np.convolve(np.random.default_rng(1).normal(size=200), 0.8 ** np.arange(30))
+        >>> jaxsps.prefilter(jaxsps.fir(u, y + drift[:200], 2)).guarantee
+        'approximate'
+    """
+    require_model(model)
+    require_host("prefilter")
+    if not isinstance(model, Regression):
+        raise InputError("prefilter needs a regression: give this model a noise model (nc, nd).")
+    ready = to_host(with_instruments(model))
+    errors = residuals(ready)
+    return filtered(ready, noise_filter(ready, errors)) if errors.any() else ready
+
+
+def treat_noise(model: Model, noise: str) -> Treated:
+    """Apply a report's `noise` rule: with "auto", a filter if needed, and block signs."""
+    one_of("noise", noise, ("auto", "independent"))
+    model = to_host(with_instruments(model) if isinstance(model, Regression) else model)
+    errors, n = residuals(model), len(model.rows)
+    white = whiteness(errors, model.rows.ages())
+    if noise == "independent":
+        return Treated(model, 1, white, errors)
+    if white < WHITENESS_LEVEL:
+        model = dataclasses.replace(model, guarantee="approximate")
+        if isinstance(model, Regression):
+            model = filtered(model, noise_filter(model, errors))
+            errors = residuals(model)
+    return Treated(model, round(n ** (1 / 3)) if n >= _SHORTEST_BLOCKED else 1, white, errors)

@@ -1,0 +1,140 @@
+"""A sequence of UD-SPS tests on nested models: what the scans of order and delay share."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxsps.analysis.analyze import explaining_excitation
+from jaxsps.analysis.diagnostics import diagnose
+from jaxsps.analysis.noise import treat_noise, unit_columns
+from jaxsps.analysis.report import describe_noise
+from jaxsps.analysis.text import Printed, Sheet
+from jaxsps.geometry.nested import nested_depths
+from jaxsps.methods.common import draw
+from jaxsps.models.base import require_model
+from jaxsps.models.bases import laguerre
+from jaxsps.models.instruments import with_instruments
+from jaxsps.models.lags import arx
+from jaxsps.models.regression import Regression
+from jaxsps.regions.fit import Table
+from jaxsps.regions.setup import make_quadrics
+from jaxsps.runtime.checks import InputError, one_of
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Scan(Printed):
+    """A sequence of tests, from the simplest model on. It prints as a table.
+
+    Attributes:
+        candidates: the orders or the delays, increasing.
+        p_values: for each, a p-value for "this model matches"; never below the true one.
+        rejected: for each, whether its region is certified empty.
+        chosen: the simplest that is not rejected, or None.
+        guarantee: "exact" or "approximate", for the chance of choosing too rich a model.
+    """
+
+    subject: str
+    candidates: np.ndarray
+    p_values: np.ndarray
+    rejected: np.ndarray
+    chosen: int | None
+    confidence: float
+    guarantee: str
+    rows: int
+    noise: str
+    notes: tuple[str, ...]
+
+    def sheet(self) -> Sheet:
+        table = [[self.subject, "p-value", ""]]
+        for value, p_value, rejected in zip(self.candidates, self.p_values, self.rejected):
+            state = "chosen" if value == self.chosen else "rejected" if rejected else ""
+            table.append([str(value), f"{p_value:.3g}", state])
+        fault = "long" if self.subject == "order" else "short"
+        bound = "about" if self.guarantee == "approximate" else "at most"
+        remarks = [
+            (
+                self.subject.title(),
+                "none: all are rejected." if self.chosen is None else f"{self.chosen}.",
+            ),
+            (
+                "Risk",
+                f"it is too {fault} in {bound} {100 * (1 - self.confidence):.6g}% of records.",
+            ),
+            ("Noise", self.noise),
+            *(("Note", note) for note in self.notes),
+        ]
+        return Sheet(f"UD-SPS tests of the {self.subject}, {self.rows} rows", table, remarks)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The scan in plain values, ready for JSON."""
+        return {
+            self.subject: self.chosen,
+            f"{self.subject}s": self.candidates.tolist(),
+            "p_values": self.p_values.tolist(),
+            **{name: getattr(self, name) for name in ("confidence", "guarantee", "rows", "noise")},
+            "notes": list(self.notes),
+        }
+
+
+def widest_model(
+    kind: str, u: Any, y: Any, na: int, nb: int, pole: float | None, reference: Any, **options: Any
+) -> Regression:
+    one_of("model", kind, ("fir", "laguerre", "arx"))
+    if (pole is None) == (kind == "laguerre"):
+        raise InputError('Give pole with model="laguerre", and only with it.')
+    if pole is not None:
+        if reference is not None:
+            raise InputError('reference is for model="arx" or "fir".')
+        widest = laguerre(u, y, nb, pole, **options)
+    else:
+        widest = arx(u, y, na * (kind == "arx"), nb, reference=reference, **options)
+    require_model(widest)
+    return widest
+
+
+def entry_steps(model: Regression, outputs: Sequence[int], terms: Sequence[int]) -> np.ndarray:
+    """The step of the scan at which each column enters. The offset is there from the start."""
+    assert model.dynamics is not None
+    steps = [*outputs[: model.dynamics.na], *list(terms) * len(model.dynamics.inputs)]
+    return np.array(steps + [0] * model.dynamics.offset)
+
+
+def run_scan(
+    widest: Regression, steps: np.ndarray, key: Any, confidence: float, m: int | None, noise: str
+) -> dict[str, Any]:
+    """Test the models whose columns have entered by step 1, 2, …, all from one pass."""
+    one_of("noise", noise, ("auto", "independent"))
+    model, block, treatment, notes = with_instruments(widest), 1, "taken as independent.", ()
+    if noise == "auto":
+        treated = treat_noise(widest, noise)
+        assert isinstance(treated.model, Regression)
+        found = diagnose(widest, treated)
+        model, block, treatment = treated.model, treated.block, describe_noise(found)
+        notes = (*found.doubts, *found.notes)
+    drawn, arranged = draw(model, key, None, confidence, m, block), np.argsort(steps, kind="stable")
+    table = Table(model.regressors[:, arranged], model.outputs, model.extra, model.instruments)
+    names = [model.names[j] for j in arranged]
+    with explaining_excitation(widest):
+        test = make_quadrics(
+            table, model.precision, drawn.source, drawn.q, names, model.extra_names
+        )
+    depths = nested_depths(test, [np.sum(steps <= step) for step in range(1, steps.max() + 1)])
+    return {
+        "p_values": (1 + depths) / test.m,
+        "rejected": depths < drawn.q,
+        "confidence": drawn.confidence,
+        "guarantee": model.guarantee,
+        "rows": len(model.rows),
+        "noise": treatment,
+        "notes": notes,
+    }
+
+
+def nested_factor(model: Regression, steps: np.ndarray) -> np.ndarray:
+    """The R of [Φ y], with the columns of Φ scaled and in their order of entry."""
+    columns = np.column_stack(
+        [model.regressors[:, np.argsort(steps, kind="stable")], model.outputs]
+    )
+    return np.linalg.qr(unit_columns(columns), mode="r")

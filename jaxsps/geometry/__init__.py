@@ -1,0 +1,1 @@
+"""The shape of a region: ellipsoids, intervals, emptiness, lines and samples."""

@@ -1,0 +1,79 @@
+"""Bounds over a quadric region on two linear forms together: a complex value, or a ratio."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsps.geometry.blocks import common_bounds, map_blocks
+from jaxsps.geometry.principal import Principal, components
+from jaxsps.regions.quadric import Quadrics
+from jaxsps.runtime.pytree import Array
+
+_SIDES = 32
+NORMALS = np.exp(2j * np.pi * np.arange(_SIDES) / _SIDES)[:, None]
+
+
+class Pair(NamedTuple):
+    """Each block's image under two forms of θ − θ̂: an ellipse. All are (m − 1, count)."""
+
+    x: Array
+    y: Array
+    xx: Array
+    xy: Array
+    yy: Array
+    bounded: Array
+    empty: Array
+
+
+def _images(quadrics: Quadrics, first: Array, second: Array) -> Pair:
+    rows, count = jnp.concatenate([first, second]) @ quadrics.unwhiten, len(first)
+
+    def image(sets: Principal) -> Pair:
+        along, bounded = components(sets, rows)
+        x, y = along[..., :count], along[..., count:]
+        level, middle = sets.level[:, None], sets.center @ rows.T
+        spread = (
+            jnp.maximum(level, 0) * jnp.sum(a * b, axis=1) for a, b in [(x, x), (x, y), (y, y)]
+        )
+        both = bounded[:, :count] & bounded[:, count:]
+        empty = jnp.broadcast_to(level < 0, both.shape)
+        return Pair(middle[:, :count], middle[:, count:], *spread, both, empty)
+
+    return map_blocks(image, quadrics, 2 * count)
+
+
+def _bounds(pair: Pair, middle: Array, half: Array, known: Array, q: int) -> tuple[Array, Array]:
+    half = jnp.where(pair.empty, -jnp.inf, jnp.where(known, half, jnp.inf))
+    middle = jnp.where(known, middle, 0)
+    return common_bounds(middle - half, middle + half, q)
+
+
+def complex_supports(quadrics: Quadrics, rows: Array) -> Array:
+    """Bounds on rows · (θ − θ̂) along each of `NORMALS`, shape (sides, count)."""
+    pair = Pair(*(part[:, None] for part in _images(quadrics, rows.real, rows.imag)))
+    cos, sin = NORMALS[: _SIDES // 2].real, NORMALS[: _SIDES // 2].imag
+    square = cos**2 * pair.xx + 2 * cos * sin * pair.xy + sin**2 * pair.yy
+    half = jnp.sqrt(jnp.maximum(square, 0) + 1e-15 * (pair.xx + pair.yy))
+    lower, upper = _bounds(pair, cos * pair.x + sin * pair.y, half, pair.bounded, quadrics.q)
+    return jnp.concatenate([upper, -lower])
+
+
+def corners(supports: Array) -> Array:
+    """Where neighbouring support lines meet. The polygon lies in the hull of these points."""
+    angle = 2 * np.pi / _SIDES
+    sideways = (jnp.roll(supports, -1, axis=0) - supports * np.cos(angle)) / np.sin(angle)
+    return NORMALS * (supports + 1j * sideways)
+
+
+def ratio_bounds(
+    quadrics: Quadrics, top: Array, bottom: Array, constant: Array
+) -> tuple[Array, Array]:
+    """Bounds on top · (θ − θ̂) / (constant + bottom · (θ − θ̂)), by Fieller's quadratic."""
+    pair = _images(quadrics, top, bottom)
+    x, y = pair.x, constant + pair.y
+    leading = y**2 - pair.yy
+    square = y**2 * pair.xx - 2 * x * y * pair.xy + x**2 * pair.yy - pair.xx * pair.yy + pair.xy**2
+    half = jnp.sqrt(jnp.maximum(square, 0) + 1e-15 * (y**2 * pair.xx + x**2 * pair.yy)) / leading
+    known = pair.bounded & (leading > 1e-9 * y**2)
+    return _bounds(pair, (x * y - pair.xy) / leading, half, known, quadrics.q)

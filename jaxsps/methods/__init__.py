@@ -1,0 +1,1 @@
+"""From a model to a region: one file a method."""

@@ -1,0 +1,64 @@
+"""Leave-out Sign-dominant Correlation Regions."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxsps.methods.common import draw, region
+from jaxsps.methods.products import ENERGY, Products, correlations, product_fields
+from jaxsps.models.base import Model, require_model
+from jaxsps.perturbations import Perturbation
+from jaxsps.regions.base import Region
+from jaxsps.runtime.precision import public
+from jaxsps.runtime.pytree import Array, pytree
+
+
+@pytree
+class SeparateCorrelations(Products):
+    """Each correlation is ranked alone, and the rank farthest from the middle stands for all."""
+
+    def ranks(self, thetas: Array) -> Array:
+        sums = self.sums(thetas)
+        energy = sums.pop(ENERGY)[0]
+        ranks = jnp.stack(
+            [
+                self.rank_values(
+                    z[0], z[1:], jnp.abs(energy) ** (len(term.noise) / 2) / 100, energy
+                )
+                for term, z in sums.items()
+            ]
+        )
+        lowest, highest = jnp.min(ranks, axis=0), jnp.max(ranks, axis=0)
+        return jnp.where(lowest < self.m + 1 - highest, lowest, highest)
+
+
+@public
+def lscr(
+    model: Model,
+    *,
+    noise_lags: int,
+    input_lags: int,
+    key: Any = None,
+    perturbation: Perturbation | None = None,
+    confidence: float = 0.95,
+    m: int | None = None,
+    block: int = 1,
+) -> Region:
+    """The θ for which no single correlation is extreme among its signed sums.
+
+    Each of the K correlations keeps the ranks q < rank ≤ m − q, with q = (1 − confidence)·m/(2K).
+    One correlation gives an exact region; with several, the probability is at least `confidence`.
+    It is the cheapest general method, and the most conservative when K is large.
+
+    The arguments are those of `spcr`. m defaults to the smallest from 100 up that makes q whole.
+
+    Example:
+        >>> jaxsps.lscr(jaxsps.fir(u, y, 2), noise_lags=0, input_lags=2, key=0)
+        Region(LSCR, 95% at least, m=160, 197 rows; u[t-1], u[t-2])
+    """
+    require_model(model)
+    terms = [term._replace(signs=(0,)) for term in correlations(model, noise_lags, input_lags)]
+    drawn = draw(model, key, perturbation, confidence, m, block, tails=2 * len(terms))
+    band = (drawn.q + 1, drawn.source.m - drawn.q)
+    test = SeparateCorrelations(**product_fields(model, drawn.source, band, terms, input_lags))
+    return region("LSCR", model, test, drawn, "exact" if len(terms) == 1 else "at least")

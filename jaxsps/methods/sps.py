@@ -1,0 +1,119 @@
+"""Sign-Perturbed Sums: plain, with instruments, and with undermodelling detection."""
+
+from typing import Any
+
+from jaxsps.methods.common import Draw, draw, region
+from jaxsps.methods.rebuilt import rebuilt_region, require_open_loop
+from jaxsps.models.base import Model
+from jaxsps.models.instruments import with_instruments
+from jaxsps.models.regression import Regression
+from jaxsps.perturbations import Perturbation
+from jaxsps.regions.base import Region
+from jaxsps.regions.fit import Table
+from jaxsps.regions.setup import make_quadrics
+from jaxsps.runtime.checks import InputError
+from jaxsps.runtime.precision import public
+
+
+def _regression(method: str, model: Model) -> Regression:
+    if not isinstance(model, Regression):
+        raise InputError(
+            f"{method} needs a model that is linear in θ (linear, fir, laguerre, kautz or arx): "
+            "use sps for this one."
+        )
+    return with_instruments(model)
+
+
+def _quadric_region(method: str, model: Regression, drawn: Draw, extra: bool = False) -> Region:
+    table = Table(
+        model.regressors, model.outputs, model.extra if extra else None, model.instruments
+    )
+    extra_names = model.extra_names if extra else ()
+    test = make_quadrics(table, model.precision, drawn.source, drawn.q, model.names, extra_names)
+    return region(method, model, test, drawn)
+
+
+@public
+def sps(
+    model: Model,
+    *,
+    key: Any = None,
+    perturbation: Perturbation | None = None,
+    confidence: float = 0.95,
+    m: int | None = None,
+    block: int = 1,
+) -> Region:
+    """The Sign-Perturbed Sums region, around the least-squares estimate.
+
+    It holds the true θ with probability exactly `confidence`, for any n, if the model is right and
+    the noise terms are independent, symmetric about zero, and independent of the input.
+
+    For a regression Zᵢ(θ) = ‖R_n^(−1/2) Σ αᵢₜ φₜ (yₜ − φₜᵀθ)/n‖², and the region is quadric. For
+    `arx`, `polynomial` and `custom` models the output is rebuilt from each perturbed noise, and
+    the region is general.
+
+    Args:
+        key: an int or a JAX key, for the signs. Give this or `perturbation`.
+        perturbation: given `Signs`.
+        confidence: 1 − q/m, for a whole number q.
+        m: how many sums are ranked; by default the smallest that fits from 100 up.
+        block: use one sign for this many rows. It stays exact, and resists correlated noise.
+
+    Example:
+        >>> jaxsps.sps(jaxsps.fir(u, y, 2), key=0, confidence=0.9)
+        Region(SPS, 90% exact, m=100, 197 rows; u[t-1], u[t-2])
+    """
+    drawn = draw(model, key, perturbation, confidence, m, block)
+    require_open_loop("sps", model)
+    if isinstance(model, Regression) and not model.past_outputs:
+        return _quadric_region("SPS", model, drawn)
+    return rebuilt_region("SPS", model, drawn)
+
+
+@public
+def ud_sps(
+    model: Model,
+    *,
+    key: Any = None,
+    perturbation: Perturbation | None = None,
+    confidence: float = 0.95,
+    m: int | None = None,
+    block: int = 1,
+) -> Region:
+    """SPS with undermodelling detection: the sums also take in the model's extra columns.
+
+    If the model is right, the region is as exact as that of `sps`. If the extra columns explain
+    part of the residual, it becomes empty as n grows: see `detect_undermodelling`. Take intervals
+    from `sps` instead, since a nearly empty region looks like precision.
+
+    An ARX model is tested with instruments, as in `iv_sps`. The arguments are those of `sps`.
+    """
+    drawn = draw(model, key, perturbation, confidence, m, block)
+    regression = _regression("ud_sps", model)
+    if not regression.extra_names:
+        raise InputError("ud_sps needs extra columns: build the model with extra=1, or a matrix.")
+    return _quadric_region("UD-SPS", regression, drawn, extra=True)
+
+
+@public
+def iv_sps(
+    model: Model,
+    *,
+    key: Any = None,
+    perturbation: Perturbation | None = None,
+    confidence: float = 0.95,
+    m: int | None = None,
+    block: int = 1,
+) -> Region:
+    """SPS with instruments: an exact quadric region where the regressors depend on the noise.
+
+    For an ARX model the instruments come from a model fitted to the first rows and driven by the
+    input alone, or in closed loop by the reference; those rows are then not tested. With weak
+    instruments the region is unbounded. The arguments are those of `sps`.
+
+    Example:
+        >>> jaxsps.iv_sps(jaxsps.arx(u, y, na=1, nb=2), key=0)
+        Region(IV-SPS, 95% exact, m=100, 197 rows; y[t-1], u[t-1], u[t-2])
+    """
+    drawn = draw(model, key, perturbation, confidence, m, block)
+    return _quadric_region("IV-SPS", _regression("iv_sps", model), drawn)

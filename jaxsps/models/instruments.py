@@ -1,0 +1,111 @@
+"""Instruments for ARX models: stand-ins for the regressors that do not depend on the noise."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsps.models.filters import recurse, stabilised
+from jaxsps.models.regression import Regression
+from jaxsps.runtime.linalg import cholesky, safe_norm
+from jaxsps.runtime.precision import kernel
+from jaxsps.runtime.pytree import Array
+
+_TRAINING_SHARES = (0.15, 0.25, 0.35, 0.5)
+_REFERENCE_LAGS = 30
+_RIDGE = 1e-13
+_LEAST_PIVOT = 1e-6
+
+
+def with_instruments(model: Regression) -> Regression:
+    """The model, with instruments made for it if it needs some and has none."""
+    if model.instruments is not None or not model.regressors_hold_noise:
+        return model
+    instruments, extra = _instruments(model)
+    return dataclasses.replace(model, instruments=instruments, extra=extra)
+
+
+def input_lags(model: Regression, first: int, count: int) -> Array:
+    """`count` columns of the reference, or else the input, at lags from `first` up."""
+    signal = model.inputs if model.reference is None else model.reference
+    assert signal is not None
+    lags = range(first, first + -(-count // signal.shape[1]))
+    return jnp.concatenate([model.rows.lag(signal, lag, hold=True) for lag in lags], 1)[:, :count]
+
+
+def _scaled(columns: Array) -> tuple[Array, Array]:
+    norms = safe_norm(columns)
+    norms = jnp.where(norms > 0, norms, 1)
+    return columns / norms, norms
+
+
+def ridge_fit(columns: Array, targets: Array, weights: Array) -> Array:
+    """Weighted least squares that never fails. For instruments and starting points only."""
+    scaled, norms = _scaled(columns * weights[:, None])
+    gram = scaled.T @ scaled + _RIDGE * jnp.eye(len(norms))
+    return jnp.linalg.solve(gram, scaled.T @ targets) / norms[:, None]
+
+
+def _has_full_rank(columns: Array) -> Array:
+    scaled = _scaled(columns)[0]
+    return jnp.all(jnp.diag(cholesky(scaled.T @ scaled)) > _LEAST_PIVOT)
+
+
+def _split_fit(
+    exciting: Array, least_rows: int, predict: Callable[[Array], Array], fallback: Array
+) -> Array:
+    """Columns predicted from a first part of the rows, and zero on that part.
+
+    The split depends on the exciting signal alone, so the tested noise never shapes its own
+    instruments. If no split leaves both parts excited, the fallback serves on all rows.
+    """
+    n = len(exciting)
+    sizes = [size for share in _TRAINING_SHARES if (size := int(share * n)) >= least_rows]
+    if not sizes:
+        return fallback
+    split = jnp.zeros((), int)
+    for size in reversed(sizes):
+        usable = _has_full_rank(exciting[:size]) & _has_full_rank(exciting[size:])
+        split = jnp.where(usable, size, split)
+    training = jnp.arange(n) < split
+    return jnp.where(split > 0, jnp.where(training[:, None], 0, predict(training)), fallback)
+
+
+@kernel()
+def _instruments(model: Regression) -> tuple[Array, Array]:
+    """d instruments and s extra ones."""
+    dynamics = model.dynamics
+    assert dynamics is not None
+    (n, d), s, na = model.regressors.shape, model.extra.shape[1], dynamics.na
+    constant = model.regressors[:, d - dynamics.offset :]
+    if model.reference is None:
+        known = jnp.concatenate([model.regressors[:, na:], model.extra], axis=1)
+
+        def simulate(training: Array) -> Array:
+            theta = ridge_fit(model.regressors, model.outputs[:, None], training)[:, 0]
+            drive = model.regressors[:, na:] @ theta[na:]
+            past = recurse(stabilised(theta[:na]), drive, np.arange(n), model.regressors[:, :na])[1]
+            return jnp.concatenate([jnp.stack(past, axis=1), known], axis=1)
+
+        next_lag = max(first + count for first, count in zip(dynamics.delay, dynamics.nb))
+        # The earliest unused lags say most about past outputs, so the extra columns come after.
+        lags = input_lags(model, next_lag, na + s)
+        before_delay = {dynamics.term_name(which, -1) for which in range(len(dynamics.inputs))}
+        early = np.array([name in before_delay for name in model.extra_names], bool)
+        extra = jnp.where(early, model.extra, lags[:, na:])
+        fallback = jnp.concatenate([lags[:, :na], model.regressors[:, na:], extra], axis=1)
+        both = _split_fit(known, 3 * (d + s), simulate, fallback)
+    else:
+        first, moving = min(dynamics.delay), d - dynamics.offset
+        count = max(moving + s, min(_REFERENCE_LAGS, int(_TRAINING_SHARES[0] * n) // 4))
+        lags = input_lags(model, first, count)
+        design = jnp.concatenate([lags, constant], axis=1)
+        targets = jnp.concatenate([model.regressors, model.extra], axis=1)
+        fallback = jnp.concatenate([lags[:, :moving], constant, lags[:, moving : moving + s]], 1)
+
+        def regress(training: Array) -> Array:
+            return design @ ridge_fit(design, targets, training)
+
+        both = _split_fit(design, 3 * design.shape[1], regress, fallback)
+    return both[:, :d], both[:, d:]

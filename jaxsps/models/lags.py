@@ -1,0 +1,154 @@
+"""FIR and ARX models: regressions on lagged signals."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxsps.models.base import require_rows
+from jaxsps.models.dynamics import Dynamics, per_input
+from jaxsps.models.regression import Regression, assemble
+from jaxsps.models.rows import Rows
+from jaxsps.models.signals import Signal, for_each_output, read_beside, required
+from jaxsps.runtime.checks import whole_number
+from jaxsps.runtime.devices import require_memory
+from jaxsps.runtime.precision import namespace, public
+from jaxsps.runtime.pytree import Array
+
+
+def usable_rows(output: Signal, lead: int, columns: int) -> Rows:
+    """The rows after the first `lead` samples, if there are enough and their table fits."""
+    rows = Rows.after(lead, output.lengths)
+    require_rows(len(rows), columns, "parameters" + f" (lags take {lead} samples)" * (lead > 0))
+    require_memory(
+        16 * len(rows) * columns,
+        f"A table of {len(rows):,} rows and {columns:,} columns",
+        "lower the order or shorten the record",
+        on_host=True,
+    )
+    return rows
+
+
+def dynamic_regression(
+    dynamics: Dynamics,
+    extra: int,
+    term: Callable[[int, int], Array],
+    inputs: Signal,
+    output: Signal,
+    rows: Rows,
+    **details: Any,
+) -> Regression:
+    """The regression whose column for one term of one input is `term(input, term)`."""
+
+    def table(columns: list[Array]) -> Array:
+        return namespace(columns).stack(columns, axis=1) if columns else np.zeros((len(rows), 0))
+
+    columns = [rows.lag(output.values[:, 0], lag + 1) for lag in range(dynamics.na)]
+    columns += [term(which, k) for which, nb in enumerate(dynamics.nb) for k in range(nb)]
+    columns += [np.broadcast_to(1.0, len(rows))] * dynamics.offset
+    terms = dynamics.extra_terms(extra)
+    return assemble(
+        output,
+        rows,
+        [table(columns), table([term(*which) for which in terms]), None],
+        dynamics.names,
+        tuple(dynamics.term_name(*which) for which in terms),
+        precision=inputs.precision,
+        dynamics=dynamics,
+        inputs=inputs,
+        **details,
+    )
+
+
+def _lagged(
+    u: Any,
+    y: Signal,
+    na: int,
+    orders: tuple[str, Any],
+    delay: Any,
+    extra: int,
+    offset: bool,
+    at_rest: bool,
+    gaps: str,
+    reference: Any = None,
+) -> Regression:
+    read, reference = read_beside(y, gaps, u=u, reference=reference)
+    inputs, extra = required("u", read), whole_number("extra", extra)
+    nb, delays = per_input(*orders, inputs.names, 1), per_input("delay", delay, inputs.names, 0)
+    dynamics = Dynamics(y.names[0], inputs.names, nb, delays, bool(offset), whole_number("na", na))
+    lead = max(dynamics.na, *(first + count + extra - 1 for first, count in zip(delays, nb)))
+    rows = usable_rows(y, 0 if at_rest else lead, dynamics.na + sum(nb) + dynamics.offset)
+
+    def term(which: int, k: int) -> Array:
+        return rows.lag(inputs.values[:, which], delays[which] + k)
+
+    return dynamic_regression(
+        dynamics, extra, term, inputs, y, rows, gaps=gaps, reference=reference
+    )
+
+
+@public
+@for_each_output
+def fir(
+    u: Any,
+    y: Any,
+    order: int | Sequence[int],
+    *,
+    delay: int | Sequence[int] = 1,
+    extra: int = 1,
+    offset: bool = False,
+    at_rest: bool = False,
+    gaps: str = "error",
+) -> Regression:
+    """A finite impulse response: y[t] = b₁ u[t−delay] + … + b_order u[t−delay−order+1] + noise.
+
+    Args:
+        u: the input, shape (n,) or (n, inputs); a pandas object or a dict keeps its names.
+            For several experiments, a list of such records.
+        y: the output, likewise. With several outputs the result is a tuple of models.
+        order: the number of taps, for all inputs or for each.
+        delay: the lag of the first tap (MATLAB's `nk`), for all inputs or for each. It may be 0.
+        extra: how many further lags UD-SPS examines (the paper's s). With a delay above 1 it
+            also examines the lag before the first.
+        offset: add a constant term, as the last parameter.
+        at_rest: the signals were zero before the record. Otherwise the rows whose lags fall
+            before it are dropped.
+        gaps: "error" refuses a NaN; "drop" leaves out the rows that it touches.
+
+    Example:
+        >>> jaxsps.fir(u, y, order=2, delay=3, offset=True)
+        Regression(195 rows; u[t-3], u[t-4], offset)
+    """
+    return _lagged(u, y, 0, ("order", order), delay, extra, offset, at_rest, gaps)
+
+
+@public
+@for_each_output
+def arx(
+    u: Any,
+    y: Any,
+    na: int,
+    nb: int | Sequence[int],
+    *,
+    delay: int | Sequence[int] = 1,
+    extra: int = 1,
+    offset: bool = False,
+    at_rest: bool = False,
+    reference: Any = None,
+    gaps: str = "error",
+) -> Regression:
+    """y[t] = a₁ y[t−1] + … + a_na y[t−na] + b₁ u[t−delay] + … + b_nb u[t−delay−nb+1] + noise.
+
+    Args:
+        na: the number of past outputs.
+        nb: the number of input terms, for all inputs or for each.
+        reference: the set point of a closed loop, independent of the noise. Always pass it when
+            u came from feedback: it then replaces u in instruments and correlations.
+
+    The other arguments are those of `fir`.
+
+    Example:
+        >>> jaxsps.arx(u, y, na=1, nb=2).names
+        ('y[t-1]', 'u[t-1]', 'u[t-2]')
+    """
+    return _lagged(u, y, na, ("nb", nb), delay, extra, offset, at_rest, gaps, reference)

@@ -1,0 +1,150 @@
+"""Models that are linear in θ: y = Φθ + noise."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxsps.models.base import Model, require_rows
+from jaxsps.models.dynamics import Dynamics
+from jaxsps.models.rows import Rows
+from jaxsps.models.signals import Signal, for_each_output, read_beside, required
+from jaxsps.runtime.checks import InputError
+from jaxsps.runtime.precision import is_traced, namespace, public
+from jaxsps.runtime.pytree import Array, pytree, static
+
+
+@pytree
+class Regression(Model):
+    """A model with fixed columns.
+
+    Attributes:
+        regressors: Φ, shape (n, d).
+        extra: Ψ, shape (n, s): the columns with which UD-SPS looks for what the model lacks.
+        instruments: shape (n, at least d), independent of the noise; or None.
+        noise_filter: after `prefilter`, the h of noise[t] = Σ hₖ noise[t−k] + white; else None.
+        extra_names: the name of each extra column.
+    """
+
+    regressors: Array
+    extra: Array
+    instruments: Array | None
+    noise_filter: Array | None
+    extra_names: tuple[str, ...] = static()
+
+    def noise(self, theta: Array) -> Array:
+        return self.outputs - self.regressors @ theta
+
+    @property
+    def past_outputs(self) -> int:
+        """How many leading regressors are lagged outputs."""
+        return self.dynamics.na if self.dynamics else 0
+
+    @property
+    def regressors_hold_noise(self) -> bool:
+        """Whether Φ depends on the noise, so that it cannot serve as its own instrument."""
+        return self.past_outputs > 0 or self.reference is not None or self.instruments is not None
+
+
+def parameter_names(names: Sequence[str] | None, default: tuple[str, ...]) -> tuple[str, ...]:
+    """The user's names, or the default ones."""
+    if names is None:
+        return default
+    if isinstance(names, str) or len(names) != len(default):
+        raise InputError(f"names must list {len(default)} names, one a parameter, not {names!r}.")
+    return tuple(map(str, names))
+
+
+def whole_record(signal: Signal | None) -> Array | None:
+    """A copy of a signal with its gaps as zeros."""
+    if signal is None or is_traced(signal.values):
+        return signal and signal.values
+    return np.where(np.isnan(signal.values), 0.0, signal.values)
+
+
+def assemble(
+    output: Signal,
+    rows: Rows,
+    tables: Sequence[Array | None],
+    names: tuple[str, ...],
+    extra_names: tuple[str, ...],
+    *,
+    precision: float,
+    gaps: str,
+    dynamics: Dynamics | None = None,
+    inputs: Signal | None = None,
+    reference: Signal | None = None,
+    guarantee: str = "exact",
+) -> Regression:
+    """A regression from its tables (Φ, Ψ, instruments), without the rows that gaps touch."""
+    outputs = rows.lag(output.values[:, 0], 0)
+    parts = [namespace(outputs).array(outputs), *tables]
+    if gaps == "drop":
+        present = (part.reshape(len(part), part[0].size) for part in parts if part is not None)
+        keep = ~np.any([np.isnan(part).any(axis=1) for part in present], axis=0)
+        rows, parts = rows.kept(keep), [part if part is None else part[keep] for part in parts]
+    require_rows(len(rows), len(names))
+    return Regression(
+        outputs=parts[0],
+        inputs=whole_record(inputs),
+        reference=whole_record(reference),
+        names=names,
+        rows=rows,
+        dynamics=dynamics,
+        guarantee=guarantee,
+        precision=max(precision, output.precision),
+        regressors=parts[1],
+        extra=parts[2],
+        instruments=parts[3],
+        noise_filter=None,
+        extra_names=extra_names,
+    )
+
+
+@public
+@for_each_output
+def linear(
+    X: Any,
+    y: Any,
+    *,
+    extra: Any = None,
+    instruments: Any = None,
+    names: Sequence[str] | None = None,
+    gaps: str = "error",
+) -> Regression:
+    """Any regression y = Xθ + noise.
+
+    X must be independent of the noise, unless `instruments` are given. So for lagged outputs
+    use `arx`, which treats them rightly.
+
+    Args:
+        X: shape (n, d) or (n,). A frame's or a dict's names are kept.
+        y: shape (n,). With (n, k) the result is a tuple of k models.
+        extra: the matrix Ψ, shape (n, s), for `ud_sps`.
+        instruments: shape (n, at least d), independent of the noise, for `iv_sps`.
+        names: a name for each parameter.
+        gaps: "error" refuses a NaN; "drop" leaves out its row.
+
+    Example:
+        >>> jaxsps.linear([[1, 0], [1, 1], [1, 2]], [0.9, 2.1, 2.9], names=["level", "slope"])
+        Regression(3 rows; level, slope)
+    """
+    signals = read_beside(y, gaps, X=X, extra=extra, instruments=instruments)
+    regressors, psi, instrumental = required("X", signals[0]), signals[1], signals[2]
+    d = len(regressors.names)
+    if instrumental and len(instrumental.names) < d:
+        raise InputError(
+            f"{len(instrumental.names)} instruments cannot identify {d} parameters: give {d}."
+        )
+    tables = [signal and namespace(signal.values).array(signal.values) for signal in signals]
+    if psi is None:
+        tables[1] = np.zeros((len(y.values), 0))
+    return assemble(
+        y,
+        Rows.after(0, y.lengths),
+        tables,
+        parameter_names(names, regressors.names),
+        psi.names if psi else (),
+        precision=regressors.precision,
+        gaps=gaps,
+    )

@@ -1,0 +1,21 @@
+"""Pictures. Each function takes and returns matplotlib axes, and reads in greyscale."""
+
+from jaxsps.plot.curves import band, bode, step
+from jaxsps.plot.findings import intervals, report_figure, residuals, scan, scan_figure
+from jaxsps.plot.maps import corner, outlines, rank_map, region, share_map
+
+__all__ = [
+    "band",
+    "bode",
+    "corner",
+    "intervals",
+    "outlines",
+    "rank_map",
+    "region",
+    "report_figure",
+    "residuals",
+    "scan",
+    "scan_figure",
+    "share_map",
+    "step",
+]

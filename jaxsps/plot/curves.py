@@ -1,0 +1,82 @@
+"""Responses with their bands."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from jaxsps.analysis.bands import Band, dynamics_of, read_sample_time, response_band
+from jaxsps.models.base import Model
+from jaxsps.plot.style import DARK, FILL, axes_or_new, literal, remark
+from jaxsps.regions.base import Region
+
+
+def band(band: Band, *, ax: Axes | None = None, scale: float = 1.0, log: bool = False) -> Axes:
+    """Any `Band`, times `scale`. Where it is unbounded it runs off the picture."""
+    ax = axes_or_new(ax)
+    at = np.asarray(band.at)
+    estimate, lower, upper = scale * np.array([band.estimate, band.lower, band.upper])
+    if log:
+        ax.set_yscale("log")
+    ax.plot(at, estimate, color=DARK, label="estimate")
+    for edge in (lower, upper):
+        shown = np.isfinite(edge) & (edge > np.min(estimate) / 30 if log else True)
+        ax.plot(at, np.where(shown, edge, np.nan), color=DARK, linewidth=0.5, linestyle="--")
+    view = ax.get_ylim()
+    if np.any(lower > upper):
+        remark(ax, "the region is empty")
+    else:
+        label = "guaranteed band" if band.guaranteed else "spread of samples (not a bound)"
+        ax.fill_between(at, lower.clip(*view), upper.clip(*view), color=FILL, label=label, zorder=0)
+    ax.set_ylim(view)
+    return ax
+
+
+def _path(region: Region, model: Model, which: int | str | None) -> str:
+    dynamics = dynamics_of(region, model)
+    return literal(f"{dynamics.inputs[dynamics.input_number(which)]} to {dynamics.output}")
+
+
+def step(
+    region: Region,
+    model: Model,
+    samples: int = 40,
+    *,
+    ax: Axes | None = None,
+    input: int | str | None = None,
+    sample_time: float | None = None,
+) -> Axes:
+    """The step response over `samples` samples, with its band. See `response_band`."""
+    at = read_sample_time(sample_time) * np.arange(samples)
+    ax = band(response_band(region, model, "step", at, input=input, sample_time=sample_time), ax=ax)
+    ax.set(
+        xlabel="time" if sample_time else "samples",
+        ylabel=f"step response, {_path(region, model, input)}",
+    )
+    ax.legend(fontsize="small")
+    return ax
+
+
+def bode(
+    region: Region,
+    model: Model,
+    at: Any = None,
+    *,
+    axes: Any = None,
+    input: int | str | None = None,
+    sample_time: float | None = None,
+) -> np.ndarray:
+    """Magnitude and phase with their bands, on two axes. See `response_band`."""
+    pair = axes_or_new(axes, (2,), sharex=True)
+    at = np.geomspace(0.01, np.pi, 200) / read_sample_time(sample_time) if at is None else at
+    magnitude, phase = (
+        response_band(region, model, kind, at, input=input, sample_time=sample_time)
+        for kind in ("magnitude", "phase")
+    )
+    band(magnitude, ax=pair[0], log=True).set(xscale="log", ylabel="magnitude")
+    pair[0].set_title(_path(region, model, input))
+    pair[0].legend(fontsize="small")
+    unit = "time unit" if sample_time else "sample"
+    band(phase, ax=pair[1], scale=180 / np.pi)
+    pair[1].set(xscale="log", ylabel="phase (degrees)", xlabel=f"frequency (rad/{unit})")
+    return pair

@@ -1,0 +1,112 @@
+"""What reports and scans found."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+import jaxsps
+from jaxsps.analysis.noise import autocorrelation
+from jaxsps.analysis.report import Report, Reports
+from jaxsps.analysis.scan import Scan
+from jaxsps.plot.curves import step
+from jaxsps.plot.style import ACCENT, DARK, FILL, MUTED, axes_or_new, literal, percent, remark
+from jaxsps.regions.base import Region, rank_test_of
+from jaxsps.regions.quadric import Quadrics
+
+_MOST_LABELS = 25
+
+
+def intervals(source: Region | Report, *, ax: Axes | None = None, offset: bool = False) -> Axes:
+    """Each parameter's estimate and interval. An arrow marks an end that is infinite.
+
+    Args:
+        offset: also draw the offset, which is usually on another scale.
+    """
+    region, ax = source.region if isinstance(source, Report) else source, axes_or_new(ax)
+    bounds = isinstance(rank_test_of(region), Quadrics)
+    ask = jaxsps.intervals if bounds else jaxsps.attained_intervals
+    ends = source.intervals if isinstance(source, Report) else ask(region)
+    count = len(region.names) - (not offset and region.names[1:][-1:] == ("offset",))
+    estimate, lower, upper = np.array([region.estimate, *ends])[:, :count]
+    rows, finite = np.arange(count), np.concatenate([estimate, lower, upper])
+    finite = finite[np.isfinite(finite)]
+    margin = 0.1 * (np.ptp(finite) or abs(finite[0]) or 1)
+    view = finite.min() - margin, finite.max() + margin
+    if np.any(lower > upper):
+        remark(ax, "the region is empty")
+    else:
+        ax.hlines(rows, lower.clip(*view), upper.clip(*view), color=DARK, linewidth=2)
+        for edge, end, marker in [(view[0], lower, "<"), (view[1], upper, ">")]:
+            open_ = rows[np.isinf(end)]
+            ax.plot(np.full(len(open_), edge), open_, marker, color=DARK, clip_on=False)
+    ax.plot(estimate, rows, "o", color="white", markeredgecolor="black", markersize=4)
+    ax.axvline(0, color=MUTED, linewidth=0.6, zorder=0)
+    labelled = rows[:: -(-count // _MOST_LABELS)]
+    ax.set_yticks(labelled, [literal(region.names[row]) for row in labelled])
+    kind = "simultaneous intervals" if bounds else "attained intervals (not bounds)"
+    ax.set(xlim=view, ylim=(count - 0.5, -0.5), xlabel=f"{percent(region.confidence)} {kind}")
+    if isinstance(source, Report):
+        ax.set_title(source.verdict + ": not to be trusted" * (not source.trusted))
+    return ax
+
+
+def residuals(report: Report, *, axes: np.ndarray | None = None) -> np.ndarray:
+    """A report's residuals, after any filter, and their autocorrelation, on two axes."""
+    pair, errors = axes_or_new(axes, (2,)), np.asarray(report.diagnostics.residuals)
+    filtered = len(report.diagnostics.noise_filter) > 0
+    pair[0].plot(errors, color=DARK, linewidth=0.6)
+    pair[0].set(xlabel="row", ylabel="filtered residual" if filtered else "residual")
+    lags = max(min(25, len(errors) // 4), 1)
+    limit = 1.96 / np.sqrt(len(errors))
+    pair[1].axhspan(-limit, limit, color=FILL, label="95% for white noise")
+    correlation = autocorrelation(errors, report.model.rows.ages(), lags)
+    pair[1].bar(np.arange(1, lags + 1), correlation, width=0.35, color=DARK)
+    pair[1].set(xlabel="lag", ylabel="autocorrelation")
+    pair[1].legend(fontsize="small")
+    return pair
+
+
+def scan(scan: Scan, *, ax: Axes | None = None) -> Axes:
+    """The p-value of each order or delay, from `select_order` or `select_delay`."""
+    ax = axes_or_new(ax)
+    ax.plot(scan.candidates, scan.p_values, color=MUTED, linewidth=0.7)
+    for shown, marker, label in [
+        (scan.rejected, "x", "rejected"),
+        (~scan.rejected, "o", "not rejected"),
+    ]:
+        ax.plot(scan.candidates[shown], scan.p_values[shown], marker, color=DARK, label=label)
+    level = 1 - scan.confidence
+    ax.axhline(level, color=ACCENT, linestyle="--", label=f"level {level:.3g}")
+    if scan.chosen is not None:
+        ax.axvline(scan.chosen, color="black", linestyle=":", label=f"{scan.subject} {scan.chosen}")
+    ax.set(xlabel=scan.subject, ylabel="p-value", yscale="log")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(fontsize="small")
+    return ax
+
+
+def scan_figure(found: Scan) -> Figure:
+    """A figure of one scan, which needs no display."""
+    figure = Figure(layout="constrained")
+    scan(found, ax=figure.subplots())
+    return figure
+
+
+def report_figure(found: Report | Reports) -> Figure:
+    """A figure with the intervals, the step responses and the residuals of each report."""
+    reports = found if isinstance(found, Reports) else [found]
+    figure = Figure(figsize=(13, 4.6 * len(reports)), layout="constrained")
+    for report, cell in zip(reports, figure.add_gridspec(len(reports))):
+        left, middle, right = cell.subgridspec(1, 3)
+        intervals(report, ax=figure.add_subplot(left))
+        residuals(report, axes=right.subgridspec(2, 1).subplots())
+        if (dynamics := report.model.dynamics) is not None:
+            samples = max(dynamics.delay) + max(dynamics.nb) + (30 if dynamics.na else 5)
+            for which, place in enumerate(middle.subgridspec(len(dynamics.inputs), 1)):
+                ax = step(
+                    report.region, report.model, samples, ax=figure.add_subplot(place), input=which
+                )
+                if not report.trusted:
+                    ax.legend(["estimate", "band, not to be trusted"], fontsize="small")
+    return figure

@@ -1,0 +1,37 @@
+"""What the pictures share."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxsps.analysis.text import printable
+from jaxsps.runtime.checks import InputError
+
+FILL, DARK, MUTED, ACCENT = "#b9cde5", "#1f3b60", "#777777", "#a61c1c"
+
+
+def literal(text: str) -> str:
+    """Text that matplotlib will show as it is, and not as a formula."""
+    return printable(text).replace("$", r"\$")
+
+
+def axes_or_new(given: Any, shape: tuple[int, ...] = (), **options: Any) -> Any:
+    """The caller's axes, which must have this shape, or else those of a new figure."""
+    if given is not None:
+        if np.shape(given) != shape:
+            raise InputError(f"This picture needs axes of shape {shape}, not {np.shape(given)}.")
+        return np.asarray(given) if shape else given
+    from matplotlib import pyplot
+
+    made = pyplot.subplots(*shape, layout="constrained", squeeze=False, **options)[1]
+    return made.reshape(shape)[()]
+
+
+def remark(ax: Any, text: str) -> None:
+    """Say on the axes why something is missing."""
+    ax.text(0.5, 0.96, text, transform=ax.transAxes, ha="center", va="top", style="italic")
+
+
+def percent(confidence: float) -> str:
+    """A level such as 95%."""
+    return f"{100 * confidence:.6g}%"

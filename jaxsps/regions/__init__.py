@@ -1,0 +1,1 @@
+"""The two kinds of region, and the rank of candidates in them."""

@@ -1,0 +1,129 @@
+"""Quadric regions: each comparison of Z₀ with a Zᵢ is the sign of a quadratic in θ."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsps.regions.base import RankTest, rank_test_of
+from jaxsps.runtime.checks import InputError
+from jaxsps.runtime.devices import chunk_length, on_cpu
+from jaxsps.runtime.pytree import Array, pytree, static
+
+_FARTHEST = 1e100  # So far out, the signs no longer change, and squares do not yet overflow.
+_LARGEST_UNROLLED = 12
+_PRODUCTS_A_PASS = 54  # As many coefficients as a fused loop handles before it slows.
+
+
+@pytree
+class Quadrics(RankTest):
+    """fᵢ(z) = zᵀMᵢz + 2bᵢᵀz + cᵢ, with z = whiten · (θ − θ̂). Eᵢ is the set where fᵢ < 0.
+
+    Attributes:
+        whiten: upper triangular, with R_n = (unit · whiten)ᵀ (unit · whiten) / n.
+        forms: [[Mᵢ, bᵢ], [bᵢᵀ, cᵢ]], shape (m − 1, d + 1, d + 1). A margin in each cᵢ settles
+            ties as π says, whatever the rounding.
+        ties: the same margin for each Mᵢ, kept apart since it would spoil the geometry.
+        rounding: (δ, δ₀): the relative error in the forms, and its part that is not due to the
+            condition of the columns.
+        unit: the size of the residual, which scales z to order 1.
+        exact_fit: whether the residual is only rounding.
+        spare: how many more columns are tested than there are parameters. With none, the region
+            holds θ̂.
+    """
+
+    whiten: Array
+    forms: Array
+    ties: Array
+    rounding: Array
+    unit: Array
+    exact_fit: Array
+    spare: int = static()
+
+    def whitened(self, thetas: Array) -> Array:
+        """The z of candidates of shape (count, d), as shape (d, count)."""
+        offsets = (thetas - self.estimate).T
+        unrolled = self.d <= _LARGEST_UNROLLED
+        if unrolled:
+            peak = sum(jnp.abs(row) for row in offsets / self.d)
+        else:
+            peak = jnp.max(jnp.abs(offsets), axis=0)
+        offsets *= jnp.minimum(1, _FARTHEST / jnp.max(jnp.abs(self.whiten)) / peak)
+        if not unrolled:
+            return self.whiten @ offsets
+        return sum(self.whiten[:, j, None] * offsets[j] for j in range(self.d))
+
+    def values(self, z: Array) -> tuple[Array, Array]:
+        """At one z, each fᵢ with its tie margin, and half of each gradient."""
+        slopes = self.forms @ jnp.append(z, 1)
+        gradients = slopes[:, :-1] + self.ties[:, None] * z
+        return gradients @ z + slopes[:, -1], gradients
+
+    def coefficients(self) -> Array:
+        """Each fᵢ's coefficients on the products xⱼxₖ, j ≤ k, of x = (z, 1)."""
+        j, k = np.triu_indices(self.d + 1)
+        squares = ((j == k) & (k < self.d)).astype(float)
+        return self.forms[:, j, k] * np.where(j == k, 1.0, 2.0) + self.ties[:, None] * squares
+
+    def lenient(self) -> "Quadrics":
+        """After an exact fit: with every tie won by the candidate, so that the fit is inside."""
+        forms = np.array(self.forms)
+        forms[:, -1, -1] = -np.abs(forms[:, -1, -1])
+        return dataclasses.replace(self, forms=forms, ties=-np.abs(self.ties))
+
+    def _fused(self) -> bool:
+        return self.d <= _LARGEST_UNROLLED and on_cpu()
+
+    def chunk(self) -> int:
+        if self._fused():
+            return chunk_length(32 * self.d)
+        return chunk_length(4 * (self.d + 1) ** 2 + 8 * self.m, least=256)
+
+    def ranks(self, thetas: Array) -> Array:
+        depths = _fused_depths if self._fused() else _product_depths
+        # A NaN is in no Eᵢ, so it ranks last.
+        return self.m - depths(self.coefficients(), self.whitened(thetas))
+
+
+def _product_depths(coefficients: Array, z: Array) -> Array:
+    """How many Eᵢ hold each z, by one matrix product."""
+    j, k = np.triu_indices(len(z) + 1)
+    x = jnp.concatenate([z, jnp.ones_like(z[:1])])
+    return jnp.sum(coefficients @ (x[j] * x[k]) < 0, axis=0, dtype=jnp.int32)
+
+
+def _fused_depths(coefficients: Array, z: Array) -> Array:
+    """How many Eᵢ hold each z, by Horner's rule written out, which XLA fuses into one loop."""
+    count, size = coefficients.shape
+    group = min(count, max(1, _PRODUCTS_A_PASS // size))
+    padded = jnp.pad(coefficients, ((0, -count % group), (0, 0)))
+    rows = jax.lax.optimization_barrier(list(z))
+
+    def count_group(depth: Array, forms: Array) -> tuple[Array, None]:
+        for form in forms:
+            value, start = form[-1], 0
+            for j, row in enumerate(rows):
+                stop = start + len(rows) - j
+                factor = form[stop]
+                for position, other in enumerate(rows[j:], start):
+                    factor = factor + form[position] * other
+                value, start = value + factor * row, stop + 1
+            depth = depth + (value < 0).astype(depth.dtype)
+        return depth, None
+
+    none = jnp.zeros(z.shape[1], jnp.int32)
+    return jax.lax.scan(count_group, none, padded.reshape(-1, group, size))[0]
+
+
+def quadrics_of(region: Any, caller: str, instead: str = "") -> Quadrics:
+    """The quadrics of a region, for a function that needs them."""
+    test = rank_test_of(region)
+    if not isinstance(test, Quadrics):
+        raise InputError(
+            f"{caller} needs a quadric region, and this {region.method} region is a general one. "
+            "iv_sps and ud_sps give quadric regions for ARX models, and sps does for FIR and "
+            f"other regressions.{instead and ' For this region use ' + instead + '.'}"
+        )
+    return test

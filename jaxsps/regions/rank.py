@@ -1,0 +1,72 @@
+"""The rank test on any number of candidates."""
+
+from typing import Any
+
+import jax
+
+from jaxsps.regions.base import RankTest, Region, rank_test_of
+from jaxsps.runtime.checks import real_array, vectors
+from jaxsps.runtime.chunks import map_rows
+from jaxsps.runtime.devices import on_cpu
+from jaxsps.runtime.precision import namespace, public
+from jaxsps.runtime.pytree import Array
+
+
+def _ranks(test: RankTest, thetas: Array) -> Array:
+    return test.ranks(thetas)
+
+
+def ranks_of(test: RankTest, thetas: Array) -> Array:
+    """The ranks of candidates of shape (…, d), in chunks. Also for use inside a kernel."""
+    ranks = map_rows(_ranks, test, thetas.reshape(-1, test.d), test.chunk(), "ranking")
+    return ranks.reshape(thetas.shape[:-1])
+
+
+@public
+def rank(region: Region, thetas: Any) -> Array:
+    """The rank of Z₀(θ) among the m values, from 1 to m. At the true θ it is uniform.
+
+    A candidate that is not finite, or whose Z₀ is not, has rank m. For an LSCR region with several
+    correlations it is the rank farthest from the middle.
+
+    Args:
+        thetas: candidates, shape (…, d).
+
+    Returns:
+        int32, shape (…).
+
+    Example:
+        >>> region = jaxsps.sps(jaxsps.fir(u, y, 2), key=0)
+        >>> jaxsps.rank(region, [region.estimate, [0.0, 0.0]]).tolist()
+        [1, 100]
+    """
+    test = rank_test_of(region)
+    stays_on_device = isinstance(thetas, jax.Array) and not on_cpu()
+    candidates = thetas.astype(float) if stays_on_device else real_array("thetas", thetas)
+    return ranks_of(test, vectors("thetas", candidates, test.d))
+
+
+@public
+def contains(region: Region, thetas: Any) -> Array:
+    """Whether each candidate of shape (…, d) lies in the region. The result has shape (…).
+
+    Example:
+        >>> region = jaxsps.sps(jaxsps.fir(u, y, 2), key=0)
+        >>> jaxsps.contains(region, [[0.75, -0.3], [0.75, 0.0]]).tolist()
+        [True, False]
+    """
+    return rank_test_of(region).accepts(rank(region, thetas))
+
+
+@public
+def p_value(region: Region, thetas: Any) -> Array:
+    """The p-value of "θ is the true parameter", for each candidate of shape (…, d).
+
+    It is (m + 1 − rank)/m, or with two tails the smaller tail weighted by its share of
+    1 − confidence. A candidate is in the region when its p-value exceeds 1 − confidence.
+    """
+    ranks, (h, k), m = rank(region, thetas), region.ranks, region.m
+    xp, outside = namespace(ranks), round((1 - region.confidence) * m)
+    tails = [(ranks, h - 1), (m + 1 - ranks, m - k)]
+    shares = [outside / width * depth / m for depth, width in tails if width]
+    return xp.minimum(xp.minimum(shares[0], shares[-1]), 1.0)

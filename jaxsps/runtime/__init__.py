@@ -1,0 +1,1 @@
+"""What every computation runs on: the precision boundary, chunking, devices and checks."""

@@ -1,0 +1,60 @@
+"""The devices in use, and how much memory a job may take on them."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxsps.runtime.checks import InputError
+
+_CPU_CHUNK_BYTES = 2**22  # Stays in cache, and is reused by the allocator without page faults.
+_UNKNOWN_MEMORY = 2**34
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def devices() -> list[Any]:
+    """Every device of every process, or the one chosen with `jax.default_device`."""
+    chosen = jax.default_device.value
+    if chosen is None:
+        return jax.devices()
+    return jax.devices(chosen) if isinstance(chosen, str) else [chosen]
+
+
+def on_cpu() -> bool:
+    """Whether kernels run on the CPU."""
+    return devices()[0].platform == "cpu"
+
+
+@functools.cache
+def host_memory() -> int:
+    """Bytes of memory that this machine, or this container, has."""
+    if not hasattr(os, "sysconf"):
+        return _UNKNOWN_MEMORY
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+    return min(physical, int(limit)) if limit.isdigit() else physical
+
+
+def device_memory() -> int:
+    """Bytes of memory that one device has."""
+    if on_cpu():
+        return host_memory()
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _UNKNOWN_MEMORY)
+
+
+def chunk_length(bytes_each: float, least: int = 1) -> int:
+    """How many items of this size to process at once: a power of two, or `least`."""
+    budget = _CPU_CHUNK_BYTES if on_cpu() else device_memory() // 64
+    return max(least, 1 << max(int(budget // bytes_each).bit_length() - 1, 0))
+
+
+def require_memory(needed: float, job: str, remedy: str, *, on_host: bool = False) -> None:
+    """Refuse a job that cannot fit, before anything is allocated."""
+    available = 0.8 * (host_memory() if on_host else device_memory())
+    if needed > available:
+        raise InputError(
+            f"{job} needs {needed / 2**30:,.1f} GiB of memory, and the limit here is "
+            f"{available / 2**30:,.1f} GiB: {remedy}."
+        )

@@ -1,0 +1,126 @@
+"""The precision boundary: float64 inside, and JAX's global settings untouched."""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+EPSILON = float(np.finfo(np.float64).eps)
+# XLA keeps to 256-bit vectors unless asked; the rank kernels gain up to 2x from 512.
+COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+_EAGER = contextvars.ContextVar("jaxsps_eager", default=False)
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is under a JAX transformation."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_eager() -> bool:
+    """Whether the running public function was called on concrete values."""
+    return _EAGER.get()
+
+
+def namespace(*trees: Any) -> Any:
+    """NumPy for concrete values, since it compiles nothing, and `jax.numpy` for traced ones."""
+    return jnp if is_traced(*trees) else np
+
+
+@contextlib.contextmanager
+def _marked_eager(eager: bool) -> Iterator[None]:
+    token = _EAGER.set(eager)
+    try:
+        yield
+    finally:
+        _EAGER.reset(token)
+
+
+@contextlib.contextmanager
+def eager_float64() -> Iterator[None]:
+    """Compute at once and in float64, even inside a caller's `jit`. Holds for one thread."""
+    with jax.enable_x64(True), jax.core.eval_context(), _marked_eager(True):
+        yield
+
+
+def to_host(tree: Any) -> Any:
+    """The same tree with NumPy leaves."""
+    return jax.tree.map(lambda x: np.asarray(x)[()] if _is_numbers(x) else x, tree)
+
+
+def _to_device(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.device_put(x) if _is_numbers(x) else x, tree)
+
+
+def _is_numbers(leaf: Any) -> bool:
+    if isinstance(leaf, jax.Array):
+        return not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return isinstance(leaf, np.ndarray | np.generic) and not isinstance(leaf, np.memmap)
+
+
+def public(function: Callable[P, R]) -> Callable[P, R]:
+    """Put a function behind the boundary.
+
+    On concrete values it computes in float64, and hands back NumPy arrays with x64 off and JAX
+    arrays with x64 on. On traced values it needs x64 on.
+    """
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if is_eager():
+            return function(*args, **kwargs)
+        x64 = jax.enable_x64.value
+        if is_traced(args, list(kwargs.values())):
+            if not x64:
+                raise RuntimeError(
+                    f"jaxsps.{function.__qualname__} needs float64 under jit, vmap or grad: "
+                    'call jax.config.update("jax_enable_x64", True) first.'
+                )
+            return function(*args, **kwargs)
+        with eager_float64():
+            return (_to_device if x64 else to_host)(function(*args, **kwargs))
+
+    return call
+
+
+def traceable(function: Callable[P, R]) -> Callable[P, R]:
+    """Trace a function under the same numerical settings, whatever the caller's are."""
+
+    @functools.wraps(function)
+    def traced(*args: P.args, **kwargs: P.kwargs) -> R:
+        with (
+            _marked_eager(False),
+            jax.default_matmul_precision("highest"),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            return function(*args, **kwargs)
+
+    return traced
+
+
+def kernel(*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Compile a pure function, with the named arguments static."""
+
+    def compiled(function: Callable[P, R]) -> Callable[P, R]:
+        nested = jax.jit(traceable(function), static_argnames=static)
+        # Only an outermost jit may carry compiler options.
+        outermost = jax.jit(
+            traceable(function), static_argnames=static, compiler_options=COMPILER_OPTIONS
+        )
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            return cast(R, (outermost if is_eager() else nested)(*args, **kwargs))
+
+        return call
+
+    return compiled
