@@ -93,7 +93,12 @@ def _signals(
     used = [column for group in columns for column in group]
     if twice := [column for column in used if used.count(column) > 1]:
         raise InputError(f"{table.name(twice[0])!r} is given twice: use each column once.")
-    names = [table.name(column) for column in used]
+    plain = [
+        stem + f"{number + 1}" * (len(group) > 1)
+        for stem, group in zip("uyr", columns)
+        for number in range(len(group))
+    ]
+    names = [table.name(column) for column in used] if table.headers else plain
     names = [f"{n} ({j + 1})" if names.count(n) > 1 else n for n, j in zip(names, used)]
     named = dict(zip(used, zip(names, table.numbers(used, decimal, drop_gaps))))
     return [dict(named[column] for column in group) or None for group in columns]

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxsps.geometry.principal import Principal, extents, principal, shadow_forms
 from jaxsps.runtime.checks import InputError, finite_array, real_array, vectors
-from jaxsps.runtime.linalg import invert_triangle, kept_coordinates
+from jaxsps.runtime.linalg import invert_triangle, kept_coordinates, log_determinant
 from jaxsps.runtime.precision import EPSILON, kernel, public
 from jaxsps.runtime.pytree import Array, pytree
 
@@ -149,9 +149,7 @@ def _status(one: Ellipsoid, frame: Frame, sets: Principal, _: None) -> tuple[Arr
     level, d = sets.level[0], len(one.center)
     empty = level < 0
     bounded = empty | ((level < jnp.inf) & ~jnp.any(sets.flat))
-    stretch = jnp.linalg.slogdet(sets.axes[0])[1] + jnp.sum(
-        jnp.log(jnp.abs(jnp.diag(frame.unwhiten)))
-    )
+    stretch = log_determinant(sets.axes[0]) + jnp.sum(jnp.log(jnp.abs(jnp.diag(frame.unwhiten))))
     volume = jnp.exp(unit_ball_log_volume(d) + d / 2 * jnp.log(level) + stretch)
     return empty, bounded, jnp.where(empty, 0, jnp.where(bounded, volume, jnp.inf))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxsps.runtime.linalg import cholesky, invert_triangle
+from jaxsps.runtime.linalg import cholesky, eigh, invert_triangle, left_singular, solve
 from jaxsps.runtime.pytree import Array
 
 _SMALLEST_GAP = 1e-6
@@ -53,7 +53,7 @@ def spectrum(forms: Array, rounding: Array) -> Spectrum:
     delta, base = rounding
     finite = jnp.all(jnp.isfinite(forms), axis=(1, 2))
     forms = jnp.where(finite[:, None, None], forms, 0)
-    values, vectors = jnp.linalg.eigh(forms[:, :-1, :-1], symmetrize_input=False)
+    values, vectors = eigh(forms[:, :-1, :-1])
     slope, constant = jnp.einsum("kj,kjl->kl", forms[:, -1, :-1], vectors), forms[:, -1, -1]
     flat = jnp.abs(values) <= 4 * (base + delta**2)
     curvature = jnp.where(flat, 1, values - 2 * delta)
@@ -122,11 +122,11 @@ def shadow_forms(sets: Principal, basis: Array) -> Array:
     along = jnp.einsum("kjl,cj->kcl", sets.axes, basis)
     curved, flat = jnp.where(sets.flat[:, None], 0, along), jnp.where(sets.flat[:, None], along, 0)
     # Only the directions that no flat axis reaches stay constrained.
-    frame, reached, _ = jnp.linalg.svd(flat, full_matrices=False)
+    frame, reached = left_singular(flat)
     free = reached > sets.leak[:, None]
     frame = jnp.where(free[:, None], 0, frame)
     spread = frame.mT @ curved
-    matrix = frame @ jnp.linalg.solve(spread @ spread.mT + free[:, None] * jnp.eye(size), frame.mT)
+    matrix = frame @ solve(spread @ spread.mT + free[:, None] * jnp.eye(size), frame.mT)
     lift = jnp.concatenate(
         [jnp.broadcast_to(jnp.eye(size), matrix.shape), -(sets.center @ basis.T)[..., None]], axis=2
     )

@@ -15,6 +15,7 @@ from jaxsps.models.regression import Regression
 from jaxsps.models.rows import Rows
 from jaxsps.models.signals import Signal, for_each_output, read_beside, required
 from jaxsps.runtime.checks import InputError, whole_number
+from jaxsps.runtime.linalg import solve
 from jaxsps.runtime.precision import is_traced, kernel, public
 from jaxsps.runtime.pytree import Array
 
@@ -46,7 +47,7 @@ def realisation(pole: float | complex, order: int) -> tuple[np.ndarray, np.ndarr
 def basis_states(system: tuple[Array, Array], signal: Array, restarts: Array, held: Array) -> Array:
     """The basis functions of a signal. A restart is from zero, or where `held` from balance."""
     transition, gain = system
-    balance = jnp.linalg.solve(jnp.eye(len(gain)) - transition, gain)
+    balance = solve(jnp.eye(len(gain)) - transition, gain[:, None])[:, 0]
 
     def step(state: Array, sample: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         value, restart, hold = sample

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsps.models.filters import recurse, stabilised
 from jaxsps.models.regression import Regression
-from jaxsps.runtime.linalg import cholesky, safe_norm
+from jaxsps.runtime.linalg import cholesky, safe_norm, solve
 from jaxsps.runtime.precision import kernel
 from jaxsps.runtime.pytree import Array
 
@@ -44,7 +44,7 @@ def ridge_fit(columns: Array, targets: Array, weights: Array) -> Array:
     """Weighted least squares that never fails. For instruments and starting points only."""
     scaled, norms = _scaled(columns * weights[:, None])
     gram = scaled.T @ scaled + _RIDGE * jnp.eye(len(norms))
-    return jnp.linalg.solve(gram, scaled.T @ targets) / norms[:, None]
+    return solve(gram, scaled.T @ targets) / norms[:, None]
 
 
 def _has_full_rank(columns: Array) -> Array:

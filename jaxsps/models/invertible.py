@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsps.models.base import Model
-from jaxsps.runtime.linalg import safe_norm
+from jaxsps.runtime.linalg import safe_norm, solve
 from jaxsps.runtime.precision import kernel
 from jaxsps.runtime.pytree import Array, pytree
 
@@ -59,7 +59,7 @@ def minimise_squares(noise: Callable[[Array], Array], start: Array) -> tuple[Arr
         norms = jnp.where(norms > 0, norms, 1)
         scaled = jacobian / norms
         gram = scaled.T @ scaled + damping * jnp.eye(len(theta))
-        trial = theta - jnp.linalg.solve(gram, scaled.T @ noise(theta)) / norms
+        trial = theta - solve(gram, scaled.T @ noise(theta)[:, None])[:, 0] / norms
         reached = size(trial)
         better = reached < best
         settled = jnp.abs(best - reached) <= _SETTLED * reached

@@ -9,6 +9,7 @@ from jaxsps.models.bases import basis_states, realisation
 from jaxsps.models.dynamics import Dynamics
 from jaxsps.models.filters import recurse
 from jaxsps.models.rows import Rows
+from jaxsps.runtime.linalg import solve
 from jaxsps.runtime.precision import namespace
 from jaxsps.runtime.pytree import Array
 
@@ -41,7 +42,12 @@ def frequency_rows(dynamics: Dynamics, which: int, omega: Array, d: int) -> Freq
     if dynamics.pole is not None:
         transition, gain = realisation(dynamics.pole, dynamics.nb[which])
         pencil = np.eye(len(gain)) - xp.exp(-1j * omega)[:, None, None] * transition
-        terms = terms[:, :1] * xp.linalg.solve(pencil, gain[:, None])[:, : dynamics.nb[which], 0]
+        terms = (
+            terms[:, :1]
+            * (solve if xp is jnp else np.linalg.solve)(pencil, gain[:, None])[
+                :, : dynamics.nb[which], 0
+            ]
+        )
     parts = [(terms, b), (lags(1, dynamics.a), dynamics.a), (lags(1, f), f)]
     return FrequencyRows(*(_placed(columns, where, d) for columns, where in parts))
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxsps.models.base import rounding_floor
 from jaxsps.regions.moments import triangle
 from jaxsps.runtime.checks import InputError
-from jaxsps.runtime.linalg import invert_triangle, safe_norm
+from jaxsps.runtime.linalg import invert_triangle, qr_triangle, safe_norm
 from jaxsps.runtime.precision import EPSILON, is_traced, kernel
 from jaxsps.runtime.pytree import Array
 
@@ -101,7 +101,7 @@ def fit_table(table: Table, precision: Array) -> Fit:
     if table.instruments is None:
         reduced, to_theta = factor[:d], to_basis[:d, :d]
     else:
-        reduced = jnp.linalg.qr(factor[:p, p:], mode="r")[:d]
+        reduced = qr_triangle(factor[:p, p:].T)[:d]
         to_theta, own_spread = _safe_inverse(reduced[:, :d], norms[own])
         spread = jax.scipy.linalg.block_diag(spread, own_spread)
     estimate = to_theta @ reduced[:, -1]

@@ -9,6 +9,7 @@ import numpy as np
 from jaxsps.perturbations import Source
 from jaxsps.runtime.chunks import map_chunks
 from jaxsps.runtime.devices import chunk_length
+from jaxsps.runtime.linalg import qr_triangle
 from jaxsps.runtime.pytree import Array
 
 # window(start, count) gives that many rows of a table, transposed: shape (columns, count).
@@ -39,7 +40,7 @@ def triangle(window: Window, n: int, columns: int) -> Array:
     """The R of the table's QR factorisation, without its Q."""
 
     def absorb(factor: Array, rows: Array, _: Array) -> Array:
-        return jnp.linalg.qr(jnp.concatenate([factor.T, rows], axis=1).T, mode="r")
+        return qr_triangle(jnp.concatenate([factor.T, rows], axis=1))
 
     length = chunk_length(32 * columns, least=16 * columns)
     return _fold_rows(absorb, jnp.zeros((columns, columns)), window, n, length)

@@ -1,0 +1,1 @@
+"""jaxsps beside what an expert would write without it. Run `python -m benchmarks`."""

@@ -1,0 +1,42 @@
+"""Print the benchmarks as Markdown tables. Name some groups to run only those."""
+
+import argparse
+import os
+import platform
+
+import jax
+import numpy as np
+
+from benchmarks import scale, speed
+from benchmarks.harness import header
+
+
+def _blas() -> str:
+    try:
+        from threadpoolctl import threadpool_info
+    except ModuleNotFoundError:
+        return "unknown"
+    return ", ".join(sorted({str(pool.get("architecture")) for pool in threadpool_info()}))
+
+
+def main() -> None:
+    """Run the groups asked for."""
+    names = [job.__name__ for job in (*speed.JOBS, *scale.JOBS)]
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="group", help=", ".join(names))
+    chosen = parser.parse_args().groups or names
+    if unknown := set(chosen) - set(names):
+        parser.error(f"no group {unknown.pop()}: choose from {', '.join(names)}")
+    print(
+        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, Python {platform.python_version()}, "
+        f"jax {jax.__version__}, NumPy {np.__version__}, BLAS kernels: {_blas()}."
+    )
+    if any(job.__name__ in chosen for job in speed.JOBS):
+        header("Job", "jaxsps", "Compiling", "Baseline", "Its time", "Ratio", "Target")
+    for job in (*speed.JOBS, *scale.JOBS):
+        if job.__name__ in chosen:
+            job()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The same computations in NumPy, SciPy, Numba and CVXPY. None of them imports jaxsps."""

@@ -1,0 +1,63 @@
+"""Bands, order scans and coverage experiments in batched NumPy."""
+
+import numpy as np
+from scipy.signal import lfilter
+
+from benchmarks.baselines.general import lag
+from benchmarks.baselines.quadric import Array, Forms, draw_signs, signed_grams
+
+
+def magnitude_band(forms: Forms, omega: Array, q: int, sides: int = 32) -> tuple[Array, Array]:
+    """Bounds on a FIR's magnitude, from the q-th largest supports in the complex plane."""
+    rows = np.exp(-1j * np.outer(omega, 1 + np.arange(len(forms.estimate))))
+    response = rows @ forms.estimate
+    rows = (rows * (abs(response) / response)[:, None]) @ np.linalg.inv(forms.factor)
+    inverse = np.linalg.inv(forms.matrix)
+    centers = -(inverse @ forms.slope[..., None])[..., 0]
+    levels = -np.sum(centers * forms.slope, axis=1) - forms.constant
+    x, y = np.ascontiguousarray(rows.real), np.ascontiguousarray(rows.imag)
+    mapped_x, mapped_y = x @ inverse, y @ inverse
+    spread = [
+        np.einsum("ifd,fd->fi", a, b) * levels
+        for a, b in [(mapped_x, x), (mapped_x, y), (mapped_y, y)]
+    ]
+    angle = 2 * np.pi / sides
+    cos, sin = (f(angle * np.arange(sides // 2)) for f in (np.cos, np.sin))
+    half = np.sqrt(np.tensordot(np.stack([cos**2, 2 * cos * sin, sin**2], 1), spread, 1))
+    middle = np.tensordot(np.stack([cos, sin], 1), [x @ centers.T, y @ centers.T], 1)
+    supports = np.partition(np.concatenate([half + middle, half - middle]), -q, axis=2)[..., -q]
+    supports += abs(response) * np.append(cos, -cos)[:, None]
+    sideways = (np.roll(supports, -1, axis=0) - supports * np.cos(angle)) / np.sin(angle)
+    return np.maximum(np.max(-supports, axis=0), 0), np.max(np.hypot(supports, sideways), axis=0)
+
+
+def order_p_values(u: Array, y: Array, top: int, signs: Array) -> Array:
+    """For each FIR order, from one pass, the p-value that the count of non-empty blocks gives."""
+    columns = np.column_stack([np.ones(len(y)), *(lag(u, k + 1) for k in range(top + 1))])[
+        top + 1 :
+    ]
+    basis, y = np.linalg.qr(columns)[0], y[top + 1 :]
+    fitted = basis.T @ y
+    grams = signed_grams(np.column_stack([basis, y - basis @ fitted]), signs, False)[:, :-1]
+    matrices, counts = np.eye(top + 2) - grams[..., :-1].mT @ grams[..., :-1], []
+    for d in range(2, top + 2):
+        sums = grams[..., d:] @ np.append(fitted[d:], 1)
+        slopes = sums[:, None] @ grams[..., :d]
+        gains = slopes @ np.linalg.solve(matrices[:, :d, :d], slopes.mT)
+        counts.append(np.sum(gains[:, 0, 0] + np.sum(sums**2, axis=1) > fitted[d:] @ fitted[d:]))
+    return (1 + np.array(counts)) / (len(signs) + 1)
+
+
+def paper_coverage(trials: int, m: int, q: int, chunk: int = 1000, n: int = 50) -> float:
+    """How often SPS holds the true θ in the paper's experiment, data generation included."""
+    rng, hits = np.random.default_rng(0), 0
+    for _ in range(trials // chunk):
+        u = lfilter([1], [1, 0.5], rng.standard_normal((chunk, n)))
+        x, truth = np.stack([lag(u, 1), lag(u, 2)], axis=2), np.array([0.75, -0.3])
+        y = x @ truth + rng.laplace(0, 0.05**0.5, (chunk, n))
+        signs = np.ones((chunk, m, n))
+        signs[:, 1:] = draw_signs(m, n * chunk).reshape(m - 1, chunk, n).swapaxes(0, 1)
+        sums = signs @ (x * (y - x @ truth)[..., None])
+        values = np.einsum("bij,bij->bi", sums @ np.linalg.inv(x.mT @ x), sums)
+        hits += np.sum(np.sum(values[:, 1:] < values[:, :1], axis=1) < m - q)
+    return hits / trials
