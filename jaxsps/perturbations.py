@@ -66,32 +66,31 @@ class Source:
     block: int = static()
     permutes: bool = static()
 
-    def _hash(self, stream: Array, counter: Array) -> tuple[Array, Array]:
+    def _words(self, stream: Array, counter: Array) -> list[Array]:
+        """Two random uint32 words for each pair of counters, by the hash behind `jax.random`."""
         assert self.seed is not None
-        words = (self.seed[0], self.seed[1], jnp.uint32(stream), jnp.uint32(counter))
+        operands = (self.seed[0], self.seed[1], jnp.uint32(stream), jnp.uint32(counter))
         # The primitive needs its operands alike, also under vmap: adding a common zero does both.
-        zero = (words[0] ^ words[2] ^ words[3]) & 0
-        return threefry2x32_p.bind(*(word + zero for word in words))
+        zero = (operands[0] ^ operands[2] ^ operands[3]) & 0
+        return threefry2x32_p.bind(*(operand + zero for operand in operands))
 
-    def _random_keys(self, stream: Array, count: int) -> Array:
-        high, low = self._hash(stream, jnp.arange(count))
+    def _sort_keys(self, stream: Array, count: int) -> Array:
+        high, low = self._words(stream, jnp.arange(count))
         return (high.astype(jnp.uint64) << 32) | low
-
-    def _seeded_signs(self, which: Array, high: Array, low: Array) -> Array:
-        word = jnp.where(which & 32, high, low)
-        flipped = ((word >> (which & 31).astype(jnp.uint32)) & 1 == 1) & (which > 0)
-        return jnp.where(flipped, -1.0, 1.0)
 
     def signs(self, start: Array, count: int) -> Array:
         """The signs of `count` rows from `start`, shape (m, count)."""
         if isinstance(self.given, Signs):
             window = jax.lax.dynamic_slice_in_dim(self.given.signs, start, count, axis=1)
             return jnp.concatenate([jnp.ones((1, count)), window])
-        which = jnp.arange(self.m, dtype=jnp.uint32)[:, None]
         streams = _SIGN_STREAM + np.arange(-(-self.m // 64), dtype=np.uint32)[:, None]
-        words = self._hash(streams, (start + jnp.arange(count)) // self.block)
-        high, low = (jnp.repeat(word, min(64, self.m), axis=0)[: self.m] for word in words)
-        return self._seeded_signs(which, high, low)
+        words = jnp.stack(self._words(streams, (start + jnp.arange(count)) // self.block), axis=1)
+        words = words.reshape(-1, 1, count)[: -(-self.m // 32)]
+        masks = np.tile(
+            np.uint32(1) << np.arange(min(self.m, 32), dtype=np.uint32), (len(words), 1)
+        )
+        masks[0, 0] = 0
+        return jnp.where(words & masks[..., None] == 0, 1.0, -1.0).reshape(-1, count)[: self.m]
 
     def one(self, which: Array) -> Array:
         """Perturbation `which` alone, as signs or as row indices, shape (rows,)."""
@@ -99,10 +98,11 @@ class Source:
         if self.given is not None:
             drawn = jax.tree.leaves(self.given)[0][which - 1]
         elif self.permutes:
-            drawn = jnp.argsort(self._random_keys(_PERMUTATION_STREAM + which, self.rows))
+            drawn = jnp.argsort(self._sort_keys(_PERMUTATION_STREAM + which, self.rows))
         else:
-            words = self._hash(_SIGN_STREAM + which // 64, jnp.arange(self.rows) // self.block)
-            drawn = self._seeded_signs(which, *words)
+            words = self._words(_SIGN_STREAM + which // 64, jnp.arange(self.rows) // self.block)
+            word = jnp.where(which % 64 < 32, *words)
+            drawn = jnp.where((word >> jnp.uint32(which % 32)) & 1 == 0, 1.0, -1.0)
         return jnp.where(which == 0, unchanged, drawn)
 
     def table(self) -> Array:
@@ -120,7 +120,7 @@ class Source:
     def _tie_keys(self) -> Array:
         if self.given is not None:
             return self.given.tie_break
-        return self._random_keys(_TIE_STREAM, self.m)
+        return self._sort_keys(_TIE_STREAM, self.m)
 
     def wins_ties(self) -> Array:
         """For i = 1 … m − 1, whether π(i) < π(0), so that a tie counts against the candidate."""
@@ -173,11 +173,11 @@ def rejected_ranks(confidence: float, m: int | None, tails: int = 1) -> tuple[in
     def fits(size: int) -> bool:
         return abs(share * size - round(share * size)) <= 1e-9 and 0 < round(share * size) < size
 
-    step = Fraction(share).limit_denominator(_LARGEST_DEFAULT_M).denominator
     least = _LEAST_DEFAULT_M if m is None else whole_number("m", m, 2)
-    fitting = step * -(-least // step)
-    if m is not None and fits(least):
+    if fits(least):
         return least, round(share * least)
+    step = Fraction(share).limit_denominator(_LARGEST_DEFAULT_M).denominator
+    fitting = step * -(-least // step)
     if not fits(fitting):
         raise InputError(
             f"confidence={confidence} fits no m up to {_LARGEST_DEFAULT_M:,}: round it to a few "

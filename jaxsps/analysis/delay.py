@@ -12,7 +12,6 @@ from jaxsps.models.regression import Regression
 from jaxsps.runtime.checks import one_of, whole_number
 from jaxsps.runtime.precision import public, to_host
 
-
 _SHORT_RESPONSE = 10
 
 

@@ -18,6 +18,12 @@ from jaxsps.runtime.snapshot import Snapshot, snapshot
 _MOST_TRIALS = 2**32
 
 
+def _trials_a_chunk(trial: Snapshot) -> int:
+    """What fits the cache or, since a trial has many small operations, enough to spread their cost."""
+    peak = trial.peak_bytes()
+    return max(chunk_length(4 * peak), min(chunk_length(peak), 256))
+
+
 def _run_trials(shared: tuple[Snapshot, Array], numbers: Array) -> Any:
     trial, seed = shared
     return jax.vmap(lambda number: trial(jax.random.fold_in(random_key(seed), number)))(numbers)
@@ -63,9 +69,7 @@ def monte_carlo(
     )
     if count > _MOST_TRIALS:
         raise InputError(f"trials={count:,} is past the limit of 2^32: split them among keys.")
-    size = (
-        chunk_length(2 * taken.peak_bytes()) if chunk is None else whole_number("chunk", chunk, 1)
-    )
+    size = _trials_a_chunk(taken) if chunk is None else whole_number("chunk", chunk, 1)
     if not is_eager():
         numbers = jnp.arange(count, dtype=jnp.uint32)
         return map_chunks(lambda some: _run_trials((taken, seed), some), numbers, size)

@@ -92,11 +92,17 @@ def principal(forms: Array, rounding: Array) -> Principal:
 
 def components(sets: Principal, directions: Array) -> tuple[Array, Array]:
     """Directions (count, d) along each set's curved axes, (k, d, count), and if each is bounded."""
-    along = jnp.einsum("kjl,cj->klc", sets.axes, directions)
     flat = sets.flat[..., None]
-    escaping = jnp.sum(jnp.where(flat, along**2, 0), axis=1)
-    bounded = escaping <= sets.leak[:, None] ** 2 * jnp.sum(directions**2, axis=1)
-    return jnp.where(flat, 0, along), bounded & (sets.level < jnp.inf)[:, None]
+
+    def within_leak() -> Array:
+        escaping = jnp.sum((jnp.where(flat, sets.axes.mT, 0) @ directions.T) ** 2, axis=1)
+        return escaping <= sets.leak[:, None] ** 2 * jnp.sum(directions**2, axis=1)
+
+    everywhere = jnp.ones((len(flat), len(directions)), bool)
+    bounded = jax.lax.cond(jnp.any(flat), within_leak, lambda: everywhere)
+    return jnp.where(flat, 0, sets.axes.mT) @ directions.T, bounded & (sets.level < jnp.inf)[
+        :, None
+    ]
 
 
 def extents(sets: Principal, directions: Array) -> tuple[Array, Array]:

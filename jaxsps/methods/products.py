@@ -107,7 +107,7 @@ class Products(General):
 
     def chunk(self) -> int:
         rows = 0 if self.model is None else len(self.model.rows)
-        return chunk_length(8 * (self.m * len(self.terms) + 4 * rows))
+        return chunk_length(2 * (self.m * len(self.terms) + 4 * rows))
 
     def sums(self, thetas: Array) -> dict[Term, Array]:
         """Each term for each candidate: shape (m, count), or (1, count) if no sign enters."""

@@ -119,9 +119,9 @@ def require_independent(
     if is_traced(spread):
         return
     weights = np.abs(np.asarray(spread))
-    sound = np.max(np.triu(weights), axis=0) < WORST_CONDITION
-    if sound.all():
+    if weights.max() < WORST_CONDITION:
         return
+    sound = np.max(np.triu(weights), axis=0) < WORST_CONDITION
     own = [f"column {name!r}" for name in names]
     extras = [f"extra column {name!r}" for name in extra_names]
     instruments = [f"instrument {j + 1}" for j in range(table.tested - len(extras))]

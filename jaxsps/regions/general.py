@@ -18,6 +18,7 @@ from jaxsps.runtime.precision import kernel
 from jaxsps.runtime.pytree import Array, pytree
 
 TIE_TOLERANCE = 1e-10
+_OVERFLOWING = 1e100
 _LEAST_PIVOT = 1e-12
 _LARGEST_UNROLLED = 8
 _DIVERGED = 1e12  # Noise this many times the output comes from a filter that has blown up.
@@ -50,6 +51,14 @@ class General(RankTest):
         ranks = jnp.where(jnp.isfinite(first) & (energy <= self.quiet[1] ** 2), ranks, self.m)
         all_tie = 1 + jnp.sum(self.wins_ties, dtype=jnp.int32)
         return jnp.where(energy <= self.quiet[0] ** 2, all_tie, ranks)
+
+
+def tamed(values: Array) -> Array:
+    """Values held below overflow, for the outputs that an unstable candidate rebuilds.
+
+    Each Zᵢ then stays finite, and the same function of its data set, so the test stays exact.
+    """
+    return jnp.clip(values, -_OVERFLOWING, _OVERFLOWING)
 
 
 def explained(gram: Sequence[Sequence[Array]], sums: Sequence[Array], skip: int = 0) -> Array:

@@ -170,7 +170,7 @@ def grid_summary(
     total, shadow = 0, np.zeros(shadow_shape, bool)
     lower, upper = np.full(test.d, np.inf), np.full(test.d, -np.inf)
     for points, lines, result in tiling.map(_line_summaries):
-        count, first, last = np.asarray(result)[:, : lines.stop - lines.start]
+        count, first, last = np.asarray(result, int)[:, : lines.stop - lines.start]
         hit = np.flatnonzero(count)
         if len(hit) == 0:
             continue

@@ -42,7 +42,8 @@ def triangle(window: Window, n: int, columns: int) -> Array:
     def absorb(factor: Array, rows: Array, _: Array) -> Array:
         return qr_triangle(jnp.concatenate([factor.T, rows], axis=1))
 
-    length = chunk_length(32 * columns, least=16 * columns)
+    # A narrow table goes in pieces too small to wake BLAS's threads, which would fight XLA's.
+    length = chunk_length(512 * columns, least=16 * columns)
     return _fold_rows(absorb, jnp.zeros((columns, columns)), window, n, length)
 
 
@@ -67,6 +68,6 @@ def perturbed_moments(window: Window, source: Source, left: np.ndarray, right: n
         products = rows[pairs // width] * rows[pairs % width]
         return total + products @ source.signs(start, rows.shape[1]).T
 
-    length = chunk_length(16 * (len(pairs) + m), least=256)
+    length = chunk_length(16 * (len(pairs) + m), least=128)
     sums = _fold_rows(add, jnp.zeros((len(pairs), m)), window, n, length)
     return sums.T[:, position.reshape(codes.shape)]

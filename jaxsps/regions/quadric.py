@@ -79,7 +79,7 @@ class Quadrics(RankTest):
     def chunk(self) -> int:
         if self._fused():
             return chunk_length(32 * self.d)
-        return chunk_length(4 * (self.d + 1) ** 2 + 8 * self.m, least=256)
+        return chunk_length(2 * (self.d + 1) ** 2 + 4 * self.m, least=256)
 
     def ranks(self, thetas: Array) -> Array:
         depths = _fused_depths if self._fused() else _product_depths
@@ -99,7 +99,7 @@ def _fused_depths(coefficients: Array, z: Array) -> Array:
     count, size = coefficients.shape
     group = min(count, max(1, _PRODUCTS_A_PASS // size))
     padded = jnp.pad(coefficients, ((0, -count % group), (0, 0)))
-    rows = jax.lax.optimization_barrier(list(z))
+    rows = list(z)
 
     def count_group(depth: Array, forms: Array) -> tuple[Array, None]:
         for form in forms:

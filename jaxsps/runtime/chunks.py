@@ -18,6 +18,7 @@ from jaxsps.runtime.precision import (
     COMPILER_OPTIONS,
     eager_float64,
     is_eager,
+    kernel,
     namespace,
     traceable,
 )
@@ -143,6 +144,11 @@ def stream(
     return progress.progress(run(compiled, calls, count), count, label, show)
 
 
+@kernel("function", "length")
+def _traced_rows(function: Batched, shared: Any, rows: Array, length: int) -> Array:
+    return map_chunks(functools.partial(function, shared), rows, length)
+
+
 def map_rows(function: Batched, shared: Any, rows: Array, length: int, label: str) -> Array:
     """`function(shared, rows)` in bounded memory, for concrete or traced arguments."""
     count = len(rows)
@@ -151,7 +157,7 @@ def map_rows(function: Batched, shared: Any, rows: Array, length: int, label: st
         result = jax.eval_shape(traceable(function), shared, one)
         return namespace(rows).zeros((0, *result.shape[1:]), result.dtype)
     if not is_eager():
-        return map_chunks(functools.partial(traceable(function), shared), rows, length)
+        return _traced_rows(function, shared, rows, length)
     size = padded_length(count, length)
     starts = range(0, count, size)
     if len(starts) > 1:

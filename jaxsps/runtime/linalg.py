@@ -18,6 +18,7 @@ from jaxsps.runtime.devices import on_cpu
 from jaxsps.runtime.pytree import Array
 
 _WRITTEN_OUT = 4
+_LONGEST_RUNNING_TOP = 256
 
 
 def _in_turn(function: Callable[..., Any], *matrices: Array) -> Any:
@@ -118,7 +119,9 @@ def log_determinant(matrix: Array) -> Array:
 
 
 def qth_largest(values: Array, q: int) -> Array:
-    """The q-th largest along axis 0. Keeping a running top q is far faster than XLA's sort."""
+    """The q-th largest along axis 0. For a small q, a running top q is far faster than XLA's sort."""
+    if q > _LONGEST_RUNNING_TOP:
+        return jnp.sort(values, axis=0, stable=False)[-q]
 
     def insert(top: Array, value: Array) -> tuple[Array, None]:
         above = jnp.concatenate([jnp.full_like(top[:1], jnp.inf), top[:-1]])

@@ -69,16 +69,20 @@ def _operations(jaxpr: Any) -> tuple[Any, ...]:
             return atom.aval, np.asarray(atom.val).tobytes()
         return atom.aval, numbers.setdefault(atom, len(numbers))
 
+    def setting(value: Any) -> Any:
+        # The body of a loop is traced afresh each time, so it too is compared by what it does.
+        if isinstance(value, ClosedJaxpr) and not value.consts:
+            return _operations(value.jaxpr)
+        return tuple(map(setting, value)) if type(value) is tuple else value
+
+    def describe(step: Any) -> tuple[Any, ...]:
+        settings = tuple(step.params.items())
+        cached = step.primitive.name == "jit"
+        atoms = tuple(map(name, [*step.invars, *step.outvars]))
+        return step.primitive, settings if cached else setting(settings), atoms
+
     inputs = tuple(map(name, [*jaxpr.constvars, *jaxpr.invars]))
-    steps = tuple(
-        (
-            step.primitive,
-            tuple(step.params.items()),
-            tuple(map(name, [*step.invars, *step.outvars])),
-        )
-        for step in jaxpr.eqns
-    )
-    return inputs, steps, tuple(map(name, jaxpr.outvars))
+    return inputs, tuple(map(describe, jaxpr.eqns)), tuple(map(name, jaxpr.outvars))
 
 
 def snapshot(name: str, function: Callable[..., Any], *examples: Any) -> tuple[Snapshot, Any]:

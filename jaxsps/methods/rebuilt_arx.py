@@ -1,0 +1,126 @@
+"""The rebuilt-output test for ARX models, as one recursion that keeps only running sums."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from jaxsps.models.regression import Regression
+from jaxsps.regions.general import General, explained, tamed
+from jaxsps.runtime.chunks import map_chunks
+from jaxsps.runtime.devices import chunk_length, on_cpu
+from jaxsps.runtime.linalg import safe_norm
+from jaxsps.runtime.precision import kernel
+from jaxsps.runtime.pytree import Array, pytree, static
+
+_MOST_WRITTEN_OUT = 24
+_SMALLEST_HINTED = 1024
+
+
+def _fixed_columns(model: Regression) -> Array:
+    """The regressors that are not outputs, scaled. A constant comes first, and centres the rest."""
+    assert model.dynamics is not None
+    offset = int(model.dynamics.offset)
+    inputs = model.regressors[:, model.past_outputs : len(model.names) - offset]
+    inputs -= offset * jnp.mean(inputs, axis=0)
+    return jnp.concatenate([jnp.ones((len(inputs), offset)), inputs / safe_norm(inputs)], axis=1)
+
+
+@kernel("permutes")
+def moved_columns(model: Regression, drawn: Array, permutes: bool) -> Array:
+    """The fixed columns with each perturbation undone, shape (columns, m − 1, n)."""
+    fixed = _fixed_columns(model).T
+    return fixed[:, jnp.argsort(drawn, axis=1)] if permutes else fixed[:, None] * drawn
+
+
+def _add_products(sums: Any, left: Sequence[Array], right: Sequence[Array]) -> Any:
+    """Add left ⊗ right: as lists, which is fastest, or as one array, which compiles at any size."""
+    if isinstance(sums, list):
+        return [[total + a * b for total, b in zip(row, right)] for row, a in zip(sums, left)]
+    return sums + jnp.stack(jnp.broadcast_arrays(right[0], *left)[1:])[:, None] * jnp.stack(right)
+
+
+@pytree
+class RebuiltArx(General):
+    """With permutations, θ leaves out the offset, which stays in the noise."""
+
+    model: Regression
+    drawn: Array
+    moved: Array
+    permutes: bool = static()
+
+    def _group(self) -> int:
+        """How many candidates keep the running sums in the cache."""
+        sums = (self.model.past_outputs + 1) * (len(self.model.names) + 1)
+        return chunk_length(80 * self.m * sums + 64 * len(self.model.rows), least=16)
+
+    def chunk(self) -> int:
+        return 4 * self._group()
+
+    def ranks(self, thetas: Array) -> Array:
+        return map_chunks(self._group_ranks, thetas, self._group())
+
+    def _rebuilt_sums(self, feedback: Array, rows: tuple[Array, ...]) -> Any:
+        """On each perturbed data set, Σ (fixed columns, past outputs, noise) ⊗ past outputs."""
+        drawn, noise, _, fixed, starts, _ = rows
+        restarts, (na, count) = len(self.model.rows.runs) > 1, feedback.shape
+
+        def step(state: tuple, row: tuple) -> tuple[tuple, None]:
+            (past, sums), (which, now, forced, known, start, fresh) = state, row
+            if restarts:
+                past = [jnp.where(fresh, value, lag) for value, lag in zip(start, past)]
+            if self.permutes:
+                w = noise.at[which].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            else:
+                w = which[:, None] * now
+            output = sum(a * lag for a, lag in zip(feedback, past)) + (forced + w)
+            return (
+                [tamed(output), *past[:-1]],
+                _add_products(sums, [*known, *past, w], past),
+            ), None
+
+        zero, height = jnp.zeros((drawn.shape[1], count)), fixed.shape[1] + na + 1
+        sums = [[zero] * na] * height
+        state = (
+            [zero + value for value in starts[0]],
+            sums if height * na <= _MOST_WRITTEN_OUT else jnp.zeros((height, na, *zero.shape)),
+        )
+        return jax.lax.scan(step, state, rows, unroll=2)[0][1]
+
+    def _group_ranks(self, thetas: Array) -> Array:
+        model, na = self.model, self.model.past_outputs
+        assert model.dynamics is not None
+        regressors, feedback, fixed = (
+            model.regressors / self.unit,
+            thetas.T[:na],
+            _fixed_columns(model),
+        )
+        noise = model.outputs[:, None] / self.unit - regressors[:, : self.d] @ thetas.T
+        # With a constant among the columns, shifting the outputs changes no Zᵢ, and keeps digits.
+        shift, centred = (
+            model.dynamics.offset * jnp.mean(regressors[:, 0]),
+            self.d < len(model.names),
+        )
+        level = jnp.mean(noise, axis=0) if centred else 0
+        forced = regressors[:, na : self.d] @ thetas.T[na:] + level + shift * (feedback.sum(0) - 1)
+        noise, starts, shared = noise - level, regressors[:, :na] - shift, fixed.T @ fixed
+
+        def statistic(with_past: Sequence[Any], fixed_noise: Array) -> Array:
+            gram = [[*shared[j], *with_past[j]] for j in range(len(shared))]
+            gram += [[None] * len(shared) + list(with_past[len(shared) + j]) for j in range(na)]
+            return explained(gram, [*fixed_noise, *with_past[-1]], skip=int(centred))
+
+        rows = (self.drawn.T, noise, forced, fixed, starts, jnp.asarray(model.rows.ages() == 0))
+        sums = jax.jit(lambda *arguments: self._rebuilt_sums(*arguments))(feedback, rows)
+        if on_cpu() and self.m * len(thetas) >= _SMALLEST_HINTED:
+            # A hint to compile the loop as one function, which halves its time. XLA does the
+            # same unasked for tiny loops, and cannot nest the two.
+            sums = set_xla_metadata(sums, xla_cpu_small_call="true", inlineable="false")
+        others = statistic(sums, self.moved @ noise)
+        first = statistic(
+            [*fixed.T @ starts, *starts.T @ starts, starts.T @ noise], fixed.T @ noise
+        )
+        energy = jnp.sum(noise**2, axis=0)
+        return self.rank_values(first, others, energy / len(noise), energy)
