@@ -1,5 +1,7 @@
-"""What the examples in the docstrings start from."""
+"""What all tests share, and what the examples in the docstrings start from."""
 
+import jax
+import jax.extend.backend
 import matplotlib
 import numpy as np
 import pytest
@@ -15,3 +17,11 @@ def _example_record(doctest_namespace):
     u = rng.normal(size=200)
     y = np.convolve(u, [0, 0.75, -0.3])[:200] + 0.3 * rng.laplace(size=200)
     doctest_namespace.update(jaxsps=jaxsps, np=np, u=u, y=y)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_code():
+    """Each compiled kernel holds memory maps, and Linux allows a process only 65,530 of them."""
+    yield
+    if len(jax.extend.backend.get_backend().live_executables()) > 60:
+        jax.clear_caches()

@@ -1,0 +1,185 @@
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import jaxsps
+from tests.support import assert_rate_below, record, step_test
+
+U, Y = record(n=300)
+
+
+@pytest.mark.parametrize(("noise_pole", "least"), [(0, 0.945), (0.5, 0.92), (0.9, 0.92)])
+def test_the_default_report_covers_under_coloured_noise(noise_pole, least):
+    inside, verdicts, plain = [], [], []
+    for seed in range(2000):
+        model = jaxsps.fir(
+            *record(seed, 1000, input_pole=0.8, noise_pole=noise_pole), 2, offset=True
+        )
+        report = jaxsps.analyze(model, key=seed)
+        inside.append(jaxsps.contains(report.region, [0.75, -0.3, 0]))
+        plain.append(jaxsps.contains(jaxsps.sps(model, key=seed), [0.75, -0.3, 0]))
+        verdicts.append(report.verdict)
+        assert noise_pole == 0 or report.guarantee == "approximate"
+    assert least <= np.mean(inside) < 0.965
+    assert verdicts.count("undermodelled") <= 0.05 * 2000 and verdicts.count("inconclusive") < 40
+    if noise_pole:
+        assert_rate_below(plain, 0.92)
+    for seed in range(20):
+        short = jaxsps.fir(
+            *record(seed, 1000, input_pole=0.8, noise_pole=noise_pole), 1, offset=True
+        )
+        assert jaxsps.analyze(short, key=seed).verdict == "undermodelled"
+
+
+@pytest.mark.parametrize("switches", [1, 3, 12])
+@pytest.mark.parametrize(("pole", "noise"), [(0.9, 0.3), (0.97, 0.02), (0.97, 0.3), (0.99, 0.1)])
+def test_a_short_fir_on_a_slow_plant_is_not_passed(switches, pole, noise):
+    u, passed = np.arange(600) * (switches + 1) // 600 % 2 * 1.0, 0
+    for seed in range(10):
+        y = lfilter([0, 1 - pole], [1, -pole], u) + noise * np.random.default_rng(seed).normal(
+            size=600
+        )
+        report = jaxsps.analyze(jaxsps.fir(u, y, 5, offset=True), key=seed)
+        _, lower, upper = report.gains["u"]
+        passed += report.trusted and not lower < 1 < upper
+    assert passed <= 1
+
+
+def test_a_right_model_in_heavy_noise_is_not_called_inconclusive():
+    verdicts = [
+        jaxsps.analyze(jaxsps.fir(*record(seed, 300, noise=3), 2), key=seed).verdict
+        for seed in range(100)
+    ]
+    assert verdicts.count("not rejected") >= 95
+
+
+def test_each_verdict():
+    def verdict(*data, **options):
+        return jaxsps.analyze(jaxsps.fir(*data, **options), key=0).verdict
+
+    assert verdict(U, Y, 1) == "undermodelled" and verdict(U, Y, 2) == "not rejected"
+    assert verdict(U, Y, 2, extra=0) == "not tested"
+    assert verdict(*record(n=300, b=(0, 1, 0, 0, 0, 0.5)), 1) == "inconclusive"
+
+
+def test_an_exact_fit_always_has_its_tiny_intervals():
+    for seed in range(60):
+        report = jaxsps.analyze(jaxsps.fir(*record(n=300, noise=0), 2), key=seed)
+        assert report.verdict == "exact fit" and jaxsps.contains(report.region, [0.75, -0.3])
+        np.testing.assert_allclose(report.intervals, [[0.75, -0.3]] * 2, atol=1e-10)
+
+
+def test_independent_is_the_papers_method_untouched():
+    model = jaxsps.fir(*record(n=300, noise_pole=0.8), 2)
+    report = jaxsps.analyze(model, key=4, noise="independent")
+    np.testing.assert_allclose(
+        report.intervals, jaxsps.intervals(jaxsps.sps(model, key=4)), rtol=1e-12
+    )
+    assert "in doubt" in str(report) and "exact" not in str(report)
+
+
+def test_prefilter_finds_the_noise_model():
+    model = jaxsps.fir(*record(n=3000, noise_pole=0.8), 2, offset=True)
+    white = jaxsps.prefilter(model)
+    taps = white.noise_filter
+    assert (
+        abs(taps[0] - 0.8) < 0.05
+        and np.abs(taps[1:]).sum() < 0.15
+        and white.guarantee == "approximate"
+    )
+    np.testing.assert_allclose(
+        white.outputs, lfilter([1, *-taps], 1, model.outputs)[len(taps) :], atol=1e-12
+    )
+
+
+def test_the_filter_does_not_cross_experiments():
+    parts = [record(seed, n, noise_pole=0.8) for seed, n in [(0, 300), (1, 200)]]
+    white = jaxsps.prefilter(jaxsps.fir(*zip(*parts), 2))
+    assert len(white.outputs) == 500 - 2 * (3 + len(white.noise_filter))
+
+
+def test_arx_reports_use_instruments_and_resist_output_error():
+    u, clean = record(n=1000, a=(1, -0.8), b=(0, 1), noise=0)
+    model = jaxsps.arx(u, clean + 0.5 * np.random.default_rng(5).normal(size=1000), 1, 1)
+    report = jaxsps.analyze(model, key=0)
+    assert (report.region.method, report.verdict) == ("IV-SPS", "not rejected")
+    assert jaxsps.contains(report.region, [0.8, 1]) and not jaxsps.f_ellipsoid(model).contains(
+        [0.8, 1]
+    )
+
+
+def test_general_models_report_attained_intervals():
+    own = jaxsps.custom(
+        lambda t, y: y - jnp.exp(t[0]) * U, lambda t, w: w + jnp.exp(t[0]) * U, U + Y, [0.0]
+    )
+    for model in (jaxsps.polynomial(U[:90], Y[:90], nb=2, nf=1), own):
+        report = jaxsps.analyze(model, key=0)
+        assert report.verdict == "not tested" and "not bounds" in " ".join(str(report).split())
+        assert (report.intervals.lower < report.estimate).all() and (
+            report.estimate < report.intervals.upper
+        ).all()
+
+
+def test_several_outputs_share_the_level():
+    reports = jaxsps.analyze(jaxsps.fir(U, np.column_stack([Y, U, -Y]), 2, delay=0), key=0)
+    assert [(r.region.m, r.region.q) for r in reports] == [
+        (120, 2)
+    ] * 3 and reports.confidence == 0.95
+    assert "joint level of 95%" in str(reports)
+
+
+T = np.arange(300)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (step_test(), "switches only 3 times"),
+        ((np.sin(0.4 * T), Y), "one sinusoid"),
+        ((np.column_stack([U, U + 0.05 * U[::-1]]), Y), "'u1' and 'u2' move together"),
+        ((U, Y + np.random.default_rng(0).exponential(3, 300)), "skewed"),
+    ],
+)
+def test_diagnostics_speak_the_users_terms(data, words):
+    assert words in " ".join(
+        jaxsps.analyze(jaxsps.fir(*data, 2, offset=True), key=0).diagnostics.notes
+    )
+
+
+def test_clean_data_get_no_notes_and_dependent_columns_get_their_cause():
+    assert jaxsps.analyze(jaxsps.fir(U, Y, 2), key=0).diagnostics.notes == ()
+    with pytest.raises(jaxsps.InputError, match=r"dependent.*one sinusoid"):
+        jaxsps.analyze(jaxsps.fir(np.sin(0.4 * T), Y, 4), key=0)
+
+
+def test_names_stay_text_and_distrust_is_marked():
+    report = jaxsps.analyze(jaxsps.fir({"<b>\x1b[31m": U}, Y, 1), key=0)
+    assert "&lt;b&gt;" in report._repr_html_() and "\x1b" not in str(report)
+    assert (
+        "not to be trusted" in str(report) and "exact" not in str(report) and "   !" in str(report)
+    )
+
+
+def test_json_has_null_for_infinite_ends_and_printed_ends_round_outward():
+    found = json.loads(
+        json.dumps(jaxsps.analyze(jaxsps.fir(*step_test(), 5), key=0).to_dict(), allow_nan=False)
+    )
+    assert found["lower"] == [None] * 5 and found["gains"]["u"][1] > 1.5
+    report = jaxsps.analyze(jaxsps.fir(U, Y + 1e6, 2, offset=True), key=0)
+    printed = np.array([row[2:4] for row in report.sheet().table[1:4]], float).T
+    assert (printed[0] <= report.intervals.lower).all() and (
+        printed[1] >= report.intervals.upper
+    ).all()
+    np.testing.assert_allclose(np.ptp(printed, axis=0), np.ptp(report.intervals, axis=0), rtol=0.2)
+
+
+def test_analyze_refuses_to_be_traced_and_works_with_x64():
+    with jax.enable_x64(True):
+        assert "not rejected" in str(jaxsps.analyze(jaxsps.fir(U, Y, 2), key=0))
+        assert "Order: 2" in str(jaxsps.select_order(U, Y, max_order=4, key=0))
+        with pytest.raises(jaxsps.InputError, match="runs on the host"):
+            jax.jit(lambda y: jaxsps.analyze(jaxsps.fir(U, y, 2), key=0))(Y)

@@ -1,0 +1,159 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import jaxsps
+from jaxsps.cli.app import app
+from tests.support import data_file, record
+
+U, Y = record(n=200)
+
+
+def run(command, *arguments):
+    words = [
+        word
+        for part in arguments
+        for word in (part.split() if isinstance(part, str) else [str(part)])
+    ]
+    return CliRunner().invoke(app, [command, *words], catch_exceptions=False)
+
+
+def as_json(*arguments):
+    result = run(*arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+@pytest.fixture
+def file(tmp_path):
+    path = tmp_path / "plant.csv"
+    np.savetxt(
+        path, np.column_stack([U, Y, U[::-1]]), delimiter=",", header="[red]$u$,y,v", comments=""
+    )
+    return path
+
+
+def test_fit_prints_what_analyze_finds(file):
+    found = as_json("fit", file, "--input 1 --output y --order 2 --seed 3")
+    report = jaxsps.analyze(jaxsps.fir(U, Y, 2, offset=True), key=3)
+    assert found["names"] == ["[red]$u$[t-1]", "[red]$u$[t-2]", "offset"]
+    assert [found[name] for name in ("verdict", "guarantee", "rows")] == [
+        "not rejected",
+        "exact",
+        197,
+    ]
+    np.testing.assert_allclose([found["lower"], found["upper"]], report.intervals)
+
+
+def test_fit_takes_arx_orders_several_columns_and_draws(file, tmp_path):
+    found = as_json(
+        "fit",
+        file,
+        "--input 1 --input v --output y --na 1 --order 2 --order 1 --delay 1 --delay 0 --no-offset",
+    )
+    assert found["names"] == ["y[t-1]", "[red]$u$[t-1]", "[red]$u$[t-2]", "v[t]"]
+    result = run(
+        "fit", file, "--input 1 --output y --output v --order 2 --plot", tmp_path / "a.png"
+    )
+    assert "[red]$u$[t-2]" in result.stdout and "joint level" in result.stdout
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_order_prints_each_p_value(file, tmp_path):
+    found = as_json(
+        "order", file, "--input 1 --output 2 --max-order 4 --find-delay --plot", tmp_path / "a.svg"
+    )
+    assert (found["order"], found["delay"], len(found["p_values"])) == (2, 1, 4)
+    assert "rejected" in run("order", file, "--input 1 --output 2 --max-order 4").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--input w --output y --order 2", "The columns are 1: '[red]$u$', 2: 'y', 3: 'v'"),
+        ("--input 2 --output y --order 2", "given twice"),
+        ("--input 1 --output y --order 500", "too few"),
+        ("--input 1 --output y --order 0", "--order"),
+        ("--input 1 --output y --order 2 --confidence 95", "between 0 and 1"),
+        ("--input 1 --output y --order 2 --noise white", "'auto', 'independent'"),
+        ("--input 1 --output y --order 2 --plot nowhere/a.png", "existing folder"),
+        ("--input 1 --order 2", "--output"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_a_message(file, arguments, message):
+    result = run("fit", file, arguments)
+    assert result.exit_code == 2 and message in result.stderr and not result.stdout
+
+
+def test_a_missing_file(tmp_path):
+    result = run("fit", tmp_path / "no.csv", "--input 1 --output 2 --order 2")
+    assert result.exit_code == 2 and "cannot be read" in result.stderr
+
+
+def test_the_demo_counts_and_draws(tmp_path):
+    result = run("demo", "--trials 1000 --plot", tmp_path / "demo.png")
+    counts = [int(line[40:58]) for line in result.stdout.splitlines() if line.startswith("FIR")]
+    assert abs(counts[0] - 800) < 50 and abs(counts[1] - 800) < 50 and counts[2] < 8
+    assert (tmp_path / "demo.png").stat().st_size > 20_000
+
+
+def test_the_cache_is_private_and_a_shared_folder_is_not_used(file, tmp_path):
+    shared = tmp_path / "shared"
+    shared.mkdir()
+    shared.chmod(0o777)
+    command = [
+        sys.executable,
+        "-m",
+        "jaxsps",
+        "fit",
+        file,
+        *["--input", "1", "--output", "2", "--order", "2"],
+    ]
+    results = [
+        subprocess.run(
+            command,
+            env={**os.environ, "JAXSPS_CACHE": str(folder)},
+            capture_output=True,
+            check=True,
+        )
+        for folder in (tmp_path / "own", tmp_path / "own", shared)
+    ]
+    assert len({result.stdout for result in results}) == 1 and not results[1].stderr
+    assert (tmp_path / "own").stat().st_mode & 0o077 == 0
+    assert any((tmp_path / "own").iterdir()) and not any(shared.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "verdicts"),
+    [
+        ("gas-furnace.csv", "--input 1 --output CO2 --order 3", {"undermodelled"}),
+        ("gas-furnace.csv", "--input 1 --output CO2 --order 12", {"not rejected"}),
+        ("dryer.dat", "--input 1 --output 2 --order 5", {"undermodelled"}),
+        ("dryer.dat", "--input 1 --output 2 --order 5 --noise independent", {"undermodelled"}),
+        ("dryer.dat", "--input 1 --output 2 --order 30", {"not rejected"}),
+        ("tclab-step.csv", "--input 2 --output 3 --order 5", {"inconclusive"}),
+        (
+            "tclab-mimo.txt",
+            "--input 2 --input 3 --output 4 --order 5",
+            {"inconclusive", "undermodelled"},
+        ),
+        ("ballbeam.dat", "--input 1 --output 2 --order 10", {"inconclusive", "undermodelled"}),
+        (
+            "dryer2.dat",
+            "--input 2 --input 3 --input 4 --output 5 --order 5",
+            {"inconclusive", "undermodelled"},
+        ),
+    ],
+)
+def test_published_records_get_sensible_reports(name, arguments, verdicts):
+    found = as_json("fit", data_file(name), arguments)
+    assert found["verdict"] in verdicts and found["trusted"] == (found["verdict"] == "not rejected")
+    if found["trusted"]:
+        assert np.all(
+            np.less(found["lower"], found["estimate"]) & np.less(found["estimate"], found["upper"])
+        )

@@ -1,0 +1,123 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.io import savemat
+
+import jaxsps
+from jaxsps.cli.files import read_table
+
+U, Y = [0.5, -1.25, 2.0, 3.125, -4.5, 6.0], [10.0, 20.5, 30.25, -40.0, 50.75, 60.0]
+BODY = "".join(f"{u},{y}\n" for u, y in zip(U, Y))
+CLEAN = "flow,level\n" + BODY
+
+
+def read(path, names=("flow", "level"), decimal=None, gaps=False):
+    table = read_table(path)
+    return [
+        column.tolist() for column in table.numbers([table.find(n) for n in names], decimal, gaps)
+    ]
+
+
+def saved(tmp_path, text):
+    path = tmp_path / "data.csv"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "   "),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t").replace(".", ","),
+        CLEAN.replace(",", " ").replace(".", ","),
+        '"' + CLEAN.replace(",", '","').replace(".", ",").replace("\n", '"\n"')[:-1],
+        " FLOW , Level \n" + BODY,
+        "\n\n" + CLEAN.replace("\n", "\n\n").replace("2.0,", ",\n2.0,"),
+        "Tank test, run 4 of 2026\nSample time,0.5\n\n" + CLEAN,
+        "Tank test\n" + CLEAN.replace(",", " "),
+        "flow,level\nm3/s,m\n" + BODY,
+        "# flow level\n" + BODY.replace(",", " "),
+        CLEAN.replace("\n", ",,\n"),
+        "flow,level,note\n" + BODY.replace("\n", ",\n").replace("20.5,", '20.5,"valve stuck, 2 s"'),
+        "when,flow,level\n"
+        + "".join(f"2026-01-0{k + 1} 10:00,{line}\n" for k, line in enumerate(BODY.split())),
+        pd.DataFrame({"flow": U, "level": Y}).to_csv(),
+        CLEAN.replace("-", "−"),
+        CLEAN.rstrip(),
+    ],
+)
+def test_untidy_text_reads_as_the_clean_file(tmp_path, text):
+    assert read(saved(tmp_path, text)) == [U, Y]
+
+
+@pytest.mark.parametrize(
+    "text", [BODY, BODY.replace(",", " "), "A title\n" + BODY, "\n" + BODY.replace(",", "\t")]
+)
+def test_a_first_row_of_numbers_is_data(tmp_path, text):
+    assert read(saved(tmp_path, text), ("1", "2")) == [U, Y]
+
+
+def test_binary_formats(tmp_path):
+    np.savez(tmp_path / "a.npz", flow=U, level=Y, step=0.5)
+    savemat(tmp_path / "a.mat", {"flow": U, "level": np.array(Y)[:, None], "note": "tank"})
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"read me": ["A tank"]}).to_excel(book, sheet_name="notes", index=False)
+        pd.DataFrame({"flow": U, "level": Y, "who": "x"}).to_excel(
+            book, sheet_name="run", startrow=2, startcol=1, index=False
+        )
+    for name in ("a.npz", "a.mat", "a.xlsx"):
+        assert read(tmp_path / name) == [U, Y]
+    savemat(tmp_path / "b.mat", {"run": {"data": np.column_stack([U, Y])}})
+    assert read(tmp_path / "b.mat", ("run.data:1", "2")) == [U, Y]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("flow", "rate"), "no column 'flow'. The columns are 1: 'rate', 2: 'level'"),
+        (BODY, "no header .* from 1 to 2"),
+        (
+            "flow,Flow ,level\n".replace("Flow", "flow") + BODY.replace(",", ",0,"),
+            "Columns 1 and 2",
+        ),
+        (CLEAN.replace("30.25", ""), "Line 4 has nothing in 'level'.*--drop-gaps"),
+        (CLEAN.replace("10.0", "1o.0"), "Line 2 has '1o.0' in 'level'"),
+        (CLEAN + "Total,131.5\n", "Line 8 has 'Total'"),
+        (CLEAN.replace(".", ","), "commas are also decimal marks"),
+        (CLEAN.replace("30.25", "30,25"), "Line 4 has more numbers"),
+        (CLEAN.replace(",", " ").replace("2.0 ", ""), "Line 4 has too few cells"),
+        ("flow;level\n1,250;2\n3,500;4\n", "Line 2 has '1,250'.*--decimal"),
+        ("flow;level\n1,25;2.5\n3,5;4\n", "Line 2 has '2.5'"),
+        ("flow;level\n1,25;2.500\n3,5;4.125\n", "Line 2 has '2.500'"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("", "No table of numbers"),
+    ],
+)
+def test_doubtful_text_gets_a_message(tmp_path, text, message):
+    with pytest.raises(jaxsps.InputError, match=message):
+        read(saved(tmp_path, text))
+
+
+def test_options_settle_marks_and_gaps(tmp_path):
+    path = saved(tmp_path, "flow;level\n1,250;2\n3,500;n/a\n1;5\n")
+    np.testing.assert_array_equal(
+        read(path, decimal=",", gaps=True), [[1.25, 3.5, 1], [2, np.nan, 5]]
+    )
+    assert read(path, ("flow",), decimal=".") == [[1250, 3500, 1]]
+    assert read(saved(tmp_path, "flow;level\n1.234,5;2\n3,5;4\n")) == [[1234.5, 3.5], [2, 4]]
+
+
+def test_pickles_and_damaged_files_are_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", flow=np.array([{}], object))
+    with pytest.raises(jaxsps.InputError, match="pickled objects"):
+        read_table(tmp_path / "a.npz")
+    for name in ("b.xlsx", "b.mat", "b.npz"):
+        (tmp_path / name).write_bytes(b"PK\x03\x04" + bytes(200))
+        with pytest.raises(jaxsps.InputError, match="damaged"):
+            read_table(tmp_path / name)
