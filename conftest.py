@@ -1,5 +1,10 @@
 """What all tests share, and what the examples in the docstrings start from."""
 
+import os
+
+# Test workers share the cores, and idle BLAS threads would spin on them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import jax.extend.backend
 import matplotlib

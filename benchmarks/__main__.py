@@ -28,7 +28,8 @@ def main() -> None:
     if unknown := set(chosen) - set(names):
         parser.error(f"no group {unknown.pop()}: choose from {', '.join(names)}")
     print(
-        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, Python {platform.python_version()}, "
+        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, "
+        f"Python {platform.python_version()}, "
         f"jax {jax.__version__}, NumPy {np.__version__}, BLAS kernels: {_blas()}."
     )
     if any(job.__name__ in chosen for job in speed.JOBS):

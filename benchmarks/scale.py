@@ -47,7 +47,8 @@ def memory() -> None:
         (
             "d = 1000, n = 20,000: intervals and outer ellipsoid",
             _RECORD.format(21_001),
-            "r = jaxsps.sps(jaxsps.fir(u, y, 1000), key=0); jaxsps.intervals(r); jaxsps.outer_ellipsoid(r)",
+            "r = jaxsps.sps(jaxsps.fir(u, y, 1000), key=0); "
+            "jaxsps.intervals(r); jaxsps.outer_ellipsoid(r)",
             8,
         ),
     ]

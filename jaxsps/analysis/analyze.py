@@ -91,7 +91,7 @@ def _intervals_and_gains(region: Region, model: Model) -> tuple[Intervals, dict[
 def _report(original: Model, noise: str, **options: Any) -> Report:
     treated = treat_noise(original, noise)
     model, found, options["block"] = treated.model, diagnose(original, treated), treated.block
-    p_value, gains = None, {}
+    p_value, gains = None, dict[str, Any]()
     if isinstance(model, Regression):
         model = _surplus_as_extra(model)
         with explaining_excitation(original):

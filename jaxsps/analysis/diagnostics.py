@@ -99,7 +99,7 @@ def _late_response(model: Regression, taps: np.ndarray) -> float:
     if added == 0 or n < 2 * (d + added):
         return 1.0
     table = unit_columns(np.column_stack([wider.regressors, wider.extra, wider.outputs]))
-    parts = np.linalg.qr(table, mode="r")[d:, -1] ** 2
+    parts = np.asarray(np.linalg.qr(table, mode="r"))[d:, -1] ** 2
     ratio = parts[:-1].mean() / max(parts[-1] / (n - d - added), 1e-300)
     return float(fdtrc(added, n - d - added, ratio))
 
@@ -124,7 +124,7 @@ def _doubts(model: Regression, taps: np.ndarray) -> tuple[float, list[str]]:
 def diagnose(original: Model, treated: Treated) -> Diagnostics:
     """Examine a model, given what `treat_noise` made of it."""
     model, errors = treated.model, treated.residuals
-    used, late, doubts = np.zeros(0), 1.0, []
+    used, late, doubts = np.zeros(0), 1.0, list[str]()
     if isinstance(model, Regression) and model.noise_filter is not None:
         used = model.noise_filter
     if isinstance(original, Regression) and errors.any():

@@ -19,7 +19,7 @@ _MOST_TRIALS = 2**32
 
 
 def _trials_a_chunk(trial: Snapshot) -> int:
-    """What fits the cache or, since a trial has many small operations, enough to spread their cost."""
+    """What fits the cache, or enough to spread the cost of a trial's many small operations."""
     peak = trial.peak_bytes()
     return max(chunk_length(4 * peak), min(chunk_length(peak), 256))
 

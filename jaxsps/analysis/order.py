@@ -78,6 +78,9 @@ def select_order(
     found = run_scan(widest, steps, key, confidence, m, noise)
     orders = np.arange(1, steps.max() + 1)
     chosen = next(map(int, orders[~found["rejected"]]), None)
-    advice = "The shortest order not rejected can still truncate the static gain: take the gain from a longer model."
+    advice = (
+        "The shortest order not rejected can still truncate the static gain: take the gain from a "
+        "longer model."
+    )
     found["notes"] += (advice if chosen else "Raise max_order, or check the delay.",)
     return OrderScan("order", orders, chosen=chosen, **found)

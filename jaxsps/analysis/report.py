@@ -92,13 +92,16 @@ class Report(Printed):
                 if self.diagnostics.whiteness < WHITENESS_LEVEL
                 else "a filter was fitted, or a start-up transient dropped"
             )
-            promise = f"approximate: the region holds the true values in about {level} of records, since {cause}."
+            promise = f"approximate, about {level} for the region, since {cause}."
         elif self.diagnostics.whiteness_after < WHITENESS_LEVEL:
             promise = (
                 f"in doubt: {level} needs independent noise, and the residuals are correlated."
             )
         else:
-            promise = f"{self.guarantee} {level} for the region, if the model is right and the noise is independent and symmetric."
+            promise = (
+                f"{self.guarantee} {level} for the region, if the model is right and the noise is "
+                "independent and symmetric."
+            )
         if self.bounds:
             return f"{promise} The intervals hold the whole region."
         return f"{promise} The intervals are attained by points of the region: they are not bounds."

@@ -106,7 +106,12 @@ def run_scan(
 ) -> dict[str, Any]:
     """Test the models whose columns have entered by step 1, 2, …, all from one pass."""
     one_of("noise", noise, ("auto", "independent"))
-    model, block, treatment, notes = with_instruments(widest), 1, "taken as independent.", ()
+    model, block, treatment, notes = (
+        with_instruments(widest),
+        1,
+        "taken as independent.",
+        tuple[str, ...](),
+    )
     if noise == "auto":
         treated = treat_noise(widest, noise)
         assert isinstance(treated.model, Regression)
@@ -120,7 +125,7 @@ def run_scan(
         test = make_quadrics(
             table, model.precision, drawn.source, drawn.q, names, model.extra_names
         )
-    depths = nested_depths(test, [np.sum(steps <= step) for step in range(1, steps.max() + 1)])
+    depths = nested_depths(test, [int(np.sum(steps <= step)) for step in range(1, steps.max() + 1)])
     return {
         "p_values": (1 + depths) / test.m,
         "rejected": depths < drawn.q,
@@ -137,4 +142,4 @@ def nested_factor(model: Regression, steps: np.ndarray) -> np.ndarray:
     columns = np.column_stack(
         [model.regressors[:, np.argsort(steps, kind="stable")], model.outputs]
     )
-    return np.linalg.qr(unit_columns(columns), mode="r")
+    return np.asarray(np.linalg.qr(unit_columns(columns), mode="r"))

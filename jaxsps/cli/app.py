@@ -200,7 +200,7 @@ def choose_order(
                 gaps="drop" if drop_gaps else "error",
             )
             delays = jaxsps.select_delay(u, y, **options) if find_delay else None
-            first = _each(delay) if delays is None else delays.delay
+            first: Any = _each(delay) if delays is None else delays.delay
             orders = jaxsps.select_order(
                 u, y, max_order=max_order, delay=first, extra=extra, **options
             )

@@ -1,7 +1,7 @@
 """Ellipsoids, and their algebra."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -54,6 +54,9 @@ class Ellipsoid:
 
     def __getitem__(self, index: Any) -> "Ellipsoid":
         return jax.tree.map(lambda leaf: leaf[np.arange(len(self))[index]], self)
+
+    def __iter__(self) -> Iterator["Ellipsoid"]:
+        return (self[index] for index in range(len(self)))
 
     def __bool__(self) -> bool:
         return True

@@ -33,12 +33,12 @@ def _images(quadrics: Quadrics, first: Array, second: Array) -> Pair:
         along, bounded = components(sets, rows)
         x, y = along[..., :count], along[..., count:]
         level, middle = sets.level[:, None], sets.center @ rows.T
-        spread = (
+        xx, xy, yy = (
             jnp.maximum(level, 0) * jnp.sum(a * b, axis=1) for a, b in [(x, x), (x, y), (y, y)]
         )
         both = bounded[:, :count] & bounded[:, count:]
         empty = jnp.broadcast_to(level < 0, both.shape)
-        return Pair(middle[:, :count], middle[:, count:], *spread, both, empty)
+        return Pair(middle[:, :count], middle[:, count:], xx, xy, yy, both, empty)
 
     return map_blocks(image, quadrics, 2 * count)
 

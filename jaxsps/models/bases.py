@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps.models.base import require_rows
 from jaxsps.models.dynamics import Dynamics, per_input
 from jaxsps.models.lags import dynamic_regression, usable_rows
 from jaxsps.models.regression import Regression
@@ -82,10 +83,10 @@ def _basis(
     )
     dynamics = Dynamics(y.names[0], inputs.names, nb, delays, bool(offset), pole=pole)
     columns = sum(nb) + dynamics.offset
-    usable_rows(y, 0, columns)
+    require_rows(len(usable_rows(y, 0, columns, extra)), columns + extra, "columns")
     system = realisation(pole, max(nb) + extra)
     transient = _transient(system[0], max(y.lengths))
-    rows = usable_rows(y, 0 if at_rest else max(delays) + transient, columns)
+    rows = usable_rows(y, 0 if at_rest else max(delays) + transient, columns, extra)
 
     values, starts = inputs.values, Rows.after(0, y.lengths).ages() == 0
     missing = np.zeros(len(starts), bool) if is_traced(values) else np.isnan(values).any(axis=1)

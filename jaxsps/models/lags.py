@@ -16,13 +16,13 @@ from jaxsps.runtime.precision import namespace, public
 from jaxsps.runtime.pytree import Array
 
 
-def usable_rows(output: Signal, lead: int, columns: int) -> Rows:
+def usable_rows(output: Signal, lead: int, columns: int, extra: int) -> Rows:
     """The rows after the first `lead` samples, if there are enough and their table fits."""
     rows = Rows.after(lead, output.lengths)
     require_rows(len(rows), columns, "parameters" + f" (lags take {lead} samples)" * (lead > 0))
     require_memory(
-        16 * len(rows) * columns,
-        f"A table of {len(rows):,} rows and {columns:,} columns",
+        16 * len(rows) * (columns + extra),
+        f"A table of {len(rows):,} rows and {columns + extra:,} columns",
         "lower the order or shorten the record",
         on_host=True,
     )
@@ -77,7 +77,7 @@ def _lagged(
     nb, delays = per_input(*orders, inputs.names, 1), per_input("delay", delay, inputs.names, 0)
     dynamics = Dynamics(y.names[0], inputs.names, nb, delays, bool(offset), whole_number("na", na))
     lead = max(dynamics.na, *(first + count + extra - 1 for first, count in zip(delays, nb)))
-    rows = usable_rows(y, 0 if at_rest else lead, dynamics.na + sum(nb) + dynamics.offset)
+    rows = usable_rows(y, 0 if at_rest else lead, dynamics.na + sum(nb) + dynamics.offset, extra)
 
     def term(which: int, k: int) -> Array:
         return rows.lag(inputs.values[:, which], delays[which] + k)

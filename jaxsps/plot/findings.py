@@ -1,5 +1,7 @@
 """What reports and scans found."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -51,7 +53,7 @@ def intervals(source: Region | Report, *, ax: Axes | None = None, offset: bool =
     return ax
 
 
-def residuals(report: Report, *, axes: np.ndarray | None = None) -> np.ndarray:
+def residuals(report: Report, *, axes: Any = None) -> np.ndarray:
     """A report's residuals, after any filter, and their autocorrelation, on two axes."""
     pair, errors = axes_or_new(axes, (2,)), np.asarray(report.diagnostics.residuals)
     filtered = len(report.diagnostics.noise_filter) > 0
@@ -97,15 +99,21 @@ def report_figure(found: Report | Reports) -> Figure:
     """A figure with the intervals, the step responses and the residuals of each report."""
     reports = found if isinstance(found, Reports) else [found]
     figure = Figure(figsize=(13, 4.6 * len(reports)), layout="constrained")
-    for report, cell in zip(reports, figure.add_gridspec(len(reports))):
-        left, middle, right = cell.subgridspec(1, 3)
+    rows = figure.add_gridspec(len(reports), 3)
+    for number, report in enumerate(reports):
+        left, middle, right = (rows[number, column] for column in range(3))
         intervals(report, ax=figure.add_subplot(left))
         residuals(report, axes=right.subgridspec(2, 1).subplots())
         if (dynamics := report.model.dynamics) is not None:
             samples = max(dynamics.delay) + max(dynamics.nb) + (30 if dynamics.na else 5)
-            for which, place in enumerate(middle.subgridspec(len(dynamics.inputs), 1)):
+            places = middle.subgridspec(len(dynamics.inputs), 1)
+            for which in range(len(dynamics.inputs)):
                 ax = step(
-                    report.region, report.model, samples, ax=figure.add_subplot(place), input=which
+                    report.region,
+                    report.model,
+                    samples,
+                    ax=figure.add_subplot(places[which]),
+                    input=which,
                 )
                 if not report.trusted:
                     ax.legend(["estimate", "band, not to be trusted"], fontsize="small")

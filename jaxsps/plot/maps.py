@@ -33,7 +33,7 @@ def _plane(region: Region, coordinates: Any) -> Region:
 
 
 def _window(region: Region, *more: Any) -> np.ndarray:
-    """(low, high) for each parameter: around the region, or 6 standard errors where it has no end."""
+    """(low, high) for each parameter: around the region, or 6 standard errors if it has no end."""
     quadric, estimate = isinstance(region.test, Quadrics), np.asarray(region.estimate)
     ends = np.array((jaxsps.intervals if quadric else jaxsps.attained_intervals)(region))
     errors = np.linalg.norm(np.asarray(region.test.unwhiten), axis=1)

@@ -96,7 +96,7 @@ def read_axes(axes: Any, d: int) -> list[Array]:
     if not hasattr(axes, "__len__") or len(axes) != d:
         given = len(axes) if hasattr(axes, "__len__") else 1
         raise InputError(
-            f"axes must be a list of {d} arrays, one for each parameter, but it has {given} entries."
+            f"axes must be a list of {d} arrays, one for each parameter, not of {given}."
         )
     checked = []
     for number, values in enumerate(axes):

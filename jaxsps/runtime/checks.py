@@ -37,6 +37,7 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> None:
 
 def real_array(name: str, values: Any) -> Array:
     """The values in float64. Text, dates and complex numbers are refused; a masked cell is NaN."""
+    array: Array
     if is_traced(values):
         array = jnp.asarray(values)
     else:
@@ -52,7 +53,7 @@ def real_array(name: str, values: Any) -> Array:
                 where = f" at row {index[0]}" if index else ""
                 raise InputError(f"{name} holds {str(cell)!r}{where}: it must hold numbers only.")
     if np.ma.isMaskedArray(values):
-        return values.astype(np.float64).filled(np.nan)
+        return np.ma.filled(values.astype(np.float64), np.nan)
     return array.astype(np.float64, copy=False)
 
 

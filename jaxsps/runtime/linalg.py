@@ -119,7 +119,7 @@ def log_determinant(matrix: Array) -> Array:
 
 
 def qth_largest(values: Array, q: int) -> Array:
-    """The q-th largest along axis 0. For a small q, a running top q is far faster than XLA's sort."""
+    """The q-th largest along axis 0. For a small q, a running top q beats XLA's sort by far."""
     if q > _LONGEST_RUNNING_TOP:
         return jnp.sort(values, axis=0, stable=False)[-q]
 

@@ -15,7 +15,10 @@ R = TypeVar("R")
 
 EPSILON = float(np.finfo(np.float64).eps)
 # XLA keeps to 256-bit vectors unless asked; the rank kernels gain up to 2x from 512.
-COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+if jax.__version_info__ < (0, 11):
+    # The older code generator compiles in half the time, and its code is no slower.
+    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 _EAGER = contextvars.ContextVar("jaxsps_eager", default=False)
 

@@ -77,5 +77,6 @@ def test_under_jit_a_nan_is_never_inside_empty_or_detected():
 
 
 def test_importing_loads_no_heavy_library():
-    code = "import sys, jaxsps; print({'matplotlib', 'pandas', 'typer', 'optax', 'tqdm'} & set(sys.modules))"
+    heavy = {"matplotlib", "pandas", "typer", "optax", "tqdm"}
+    code = f"import sys, jaxsps; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
