@@ -171,7 +171,8 @@ def rejected_ranks(confidence: float, m: int | None, tails: int = 1) -> tuple[in
     share = (1 - probability("confidence", confidence)) / tails
 
     def fits(size: int) -> bool:
-        return abs(share * size - round(share * size)) <= 1e-9 and 0 < round(share * size) < size
+        q = round(share * size)
+        return abs(share * size - q) <= max(1e-9, 1e-15 * size) and 0 < q < size
 
     least = _LEAST_DEFAULT_M if m is None else whole_number("m", m, 2)
     if fits(least):

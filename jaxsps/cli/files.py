@@ -58,6 +58,20 @@ def _table(cells: np.ndarray, layout: Layout, **style: bool) -> Table:
     return Table(list(cells.T), layout.headers, lines + layout.start + 1, **style)
 
 
+def _require_decimal_points(sample: list[list[str]], layout: Layout) -> None:
+    """Refuse whole numbers in more cells than there are names: commas split decimals there."""
+    above = [filled_width(row) for row in sample[: layout.start] if filled_width(row)]
+    whole = not any(
+        "." in cell and is_number(cell) for row in sample[layout.start :] for cell in row
+    )
+    named = max(map(filled_width, layout.headers), default=above[-1] if above and whole else 0)
+    if 1 < named <= layout.numeric[-1]:
+        raise InputError(
+            f"The header has {named} names, but the rows have {layout.width} cells. If commas are "
+            "also decimal marks, save the file with semicolons or decimal points."
+        )
+
+
 def _read_text(path: Path) -> Table:
     import pandas as pd
 
@@ -72,11 +86,8 @@ def _read_text(path: Path) -> Table:
     sample = _split(lines[:_SAMPLE_ROWS], delimiter)
     layout = _layout(sample, ragged=delimiter is None)
     named = max(map(filled_width, layout.headers), default=0)
-    if delimiter == "," and 0 < named < layout.numeric[-1] + 1:
-        raise InputError(
-            f"The header has {named} names, but the rows have {layout.width} cells. If commas are "
-            "also decimal marks, save the file with semicolons or decimal points."
-        )
+    if delimiter == ",":
+        _require_decimal_points(sample, layout)
     try:
         frame = pd.read_csv(
             io.BytesIO("\n".join(lines[layout.start :]).encode()),
@@ -128,7 +139,7 @@ def _read_sheet(path: Path, sheet: str | None) -> Table:
             raise InputError(f"There is no sheet {sheet!r}. The sheets are {book.sheet_names}.")
         found = {}
         for name in book.sheet_names if sheet is None else [sheet]:
-            cells = book.parse(name, header=None, dtype=object, na_filter=False).to_numpy()
+            cells = pd.read_excel(book, name, header=None, dtype=object, na_filter=False).to_numpy()
             if layout := find_layout([list(map(str, row)) for row in cells[:_SAMPLE_ROWS]], False):
                 found[name] = _table(cells[layout.start :], layout)
     if len(found) != 1:

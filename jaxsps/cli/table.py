@@ -80,7 +80,7 @@ class Table:
             raise self._cell_error(*doubtful, f"{problem} to say which is decimal")
         return "."
 
-    def _parse(self, column: int, mark: str) -> np.ndarray:
+    def _parse(self, column: int, mark: str, certain: bool) -> np.ndarray:
         cells = self.columns[column]
         try:
             if mark == "." or cells.dtype != object:
@@ -88,6 +88,8 @@ class Table:
         except (ValueError, TypeError):
             pass
         other, numbers = "," if mark == "." else ".", np.empty(len(cells))
+        # The other mark groups thousands only in a column that shows the decimal one too.
+        groups = certain or any(mark in str(cell) for cell in cells)
         for row, cell in enumerate(cells):
             text = str(cell).strip().lower().replace("−", "-")
             if isinstance(cell, int | float):
@@ -98,7 +100,9 @@ class Table:
                 raise self._cell_error(
                     column, row, "that is not a number. Correct or empty the cell"
                 )
-            elif other in text and not _GROUPED[other].fullmatch(text.partition(mark)[0]):
+            elif other in text and not (
+                groups and _GROUPED[other].fullmatch(text.partition(mark)[0])
+            ):
                 raise self._cell_error(
                     column, row, f"the decimal mark is {mark!r}. Use one mark throughout"
                 )
@@ -111,7 +115,7 @@ class Table:
     ) -> list[np.ndarray]:
         """The chosen columns as floats. With `keep_gaps` an empty cell is NaN."""
         mark = decimal or self._decimal_mark(chosen)
-        values = [self._parse(column, mark) for column in chosen]
+        values = [self._parse(column, mark, decimal is not None) for column in chosen]
         for column, numbers in zip(chosen, values):
             if (bad := np.isinf(numbers) if keep_gaps else ~np.isfinite(numbers)).any():
                 remedy = "fill it in, or leave it empty and pass --drop-gaps"

@@ -99,22 +99,15 @@ def report_figure(found: Report | Reports) -> Figure:
     """A figure with the intervals, the step responses and the residuals of each report."""
     reports = found if isinstance(found, Reports) else [found]
     figure = Figure(figsize=(13, 4.6 * len(reports)), layout="constrained")
-    rows = figure.add_gridspec(len(reports), 3)
-    for number, report in enumerate(reports):
-        left, middle, right = (rows[number, column] for column in range(3))
-        intervals(report, ax=figure.add_subplot(left))
-        residuals(report, axes=right.subgridspec(2, 1).subplots())
-        if (dynamics := report.model.dynamics) is not None:
-            samples = max(dynamics.delay) + max(dynamics.nb) + (30 if dynamics.na else 5)
-            places = middle.subgridspec(len(dynamics.inputs), 1)
-            for which in range(len(dynamics.inputs)):
-                ax = step(
-                    report.region,
-                    report.model,
-                    samples,
-                    ax=figure.add_subplot(places[which]),
-                    input=which,
-                )
-                if not report.trusted:
-                    ax.legend(["estimate", "band, not to be trusted"], fontsize="small")
+    panels = np.reshape(figure.subfigures(len(reports), 3), (-1, 3))
+    for report, (left, middle, right) in zip(reports, panels):
+        intervals(report, ax=left.subplots())
+        residuals(report, axes=right.subplots(2))
+        if (dynamics := report.model.dynamics) is None:
+            continue
+        samples = max(dynamics.delay) + max(dynamics.nb) + (30 if dynamics.na else 5)
+        for which, ax in enumerate(np.ravel(middle.subplots(len(dynamics.inputs)))):
+            step(report.region, report.model, samples, ax=ax, input=which)
+            if not report.trusted:
+                ax.legend(ax.collections, ["band, not to be trusted"], fontsize="small")
     return figure

@@ -42,16 +42,20 @@ class Quadrics(RankTest):
     exact_fit: Array
     spare: int = static()
 
+    def shrinkage(self, offsets: Array) -> Array:
+        """For columns θ − θ̂, factors of at most 1 that keep the squares of z from overflowing."""
+        weights = jnp.max(jnp.abs(self.whiten), axis=0) / _FARTHEST**2
+        if self.d <= _LARGEST_UNROLLED:
+            size = sum(jnp.abs(row) * weight for row, weight in zip(offsets, weights))
+        else:
+            size = weights @ jnp.abs(offsets)
+        return jnp.minimum(1, 1 / _FARTHEST / size)
+
     def whitened(self, thetas: Array) -> Array:
         """The z of candidates of shape (count, d), as shape (d, count)."""
         offsets = (thetas - self.estimate).T
-        unrolled = self.d <= _LARGEST_UNROLLED
-        if unrolled:
-            peak = sum(jnp.abs(row) for row in offsets / self.d)
-        else:
-            peak = jnp.max(jnp.abs(offsets), axis=0)
-        offsets *= jnp.minimum(1, _FARTHEST / jnp.max(jnp.abs(self.whiten)) / peak)
-        if not unrolled:
+        offsets *= self.shrinkage(offsets)
+        if self.d > _LARGEST_UNROLLED:
             return self.whiten @ offsets
         return sum(self.whiten[:, j, None] * offsets[j] for j in range(self.d))
 

@@ -21,7 +21,6 @@ from jaxsps.runtime.pytree import Array, pytree
 
 _LONGEST_STRETCH = 4096
 _SHORTEST_LINE = 16  # Below this, ranking each point costs less than finding the roots.
-_FARTHEST = 1e100
 
 
 @pytree
@@ -57,8 +56,7 @@ def _ranks_by_lines(test: Quadrics, along: Array, points: Array, bases: Array) -
     speed = jnp.max(jnp.abs(direction))
     direction /= speed
     offsets = (bases - test.estimate) * (1 - along)
-    peak = jnp.max(jnp.abs(offsets), axis=1)
-    shrink = jnp.minimum(1, _FARTHEST / jnp.max(jnp.abs(test.whiten)) / peak)
+    shrink = test.shrinkage(offsets.T)
     origins = test.whiten @ (offsets * shrink[:, None]).T
     # Measuring from the point nearest to θ̂ keeps the roots accurate for correlated columns.
     nearest = direction @ origins / (direction @ direction)

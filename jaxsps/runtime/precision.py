@@ -87,7 +87,7 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
                     f"jaxsps.{function.__qualname__} needs float64 under jit, vmap or grad: "
                     'call jax.config.update("jax_enable_x64", True) first.'
                 )
-            return function(*args, **kwargs)
+            return traceable(function)(*args, **kwargs)
         with eager_float64():
             return (_to_device if x64 else to_host)(function(*args, **kwargs))
 

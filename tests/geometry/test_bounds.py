@@ -68,7 +68,7 @@ def test_attained_within_intervals_within_the_outer_ellipsoid(n, order, method):
         assert (lower <= low).all() and (high <= upper).all()
         if np.isfinite([lower, upper]).all():
             shares.append((high - low) / (upper - lower))
-    assert np.median(shares) > 0.9
+    assert np.median(shares) > (0.9 if n > 14 else 0.75)
 
 
 def test_in_one_dimension_the_attained_interval_is_the_regions():

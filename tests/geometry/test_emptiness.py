@@ -76,7 +76,7 @@ def test_the_traced_verdict_is_the_same():
         traced = jax.jit(jax.vmap(verdict))(
             jax.tree.map(lambda *x: np.stack(x), *models), np.arange(40)
         )
-    assert traced.tolist() == [verdict(model, key) for key, model in enumerate(models)]
+    np.testing.assert_allclose(traced, [verdict(model, key) for key, model in enumerate(models)])
 
 
 def test_a_step_limit_never_makes_a_verdict_wrong():

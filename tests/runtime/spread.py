@@ -31,7 +31,7 @@ if __name__ == "__main__":
         devices=jax.device_count(),
         ranks=jaxsps.rank(region, np.stack(np.meshgrid(*axes), axis=-1)),
         grid=jaxsps.rank_grid(region, axes),
-        file=jaxsps.rank_grid(region, axes, out=f"{target}.map.npy"),
+        stored=jaxsps.rank_grid(region, axes, out=f"{target}.map.npy"),
         inside=jaxsps.grid_summary(region, axes).inside,
         trials=jaxsps.monte_carlo(trial, key=0, trials=1001),
     )

@@ -45,8 +45,10 @@ def test_gradients_agree_with_differences(order):
         return jaxsps.intervals(jaxsps.sps(jaxsps.fir(U, y, order), key=0)).upper[0]
 
     with jax.enable_x64(True):
-        slope = jax.grad(upper)(Y) @ U
-        assert slope == pytest.approx((upper(Y + 1e-6 * U) - upper(Y - 1e-6 * U)) / 2e-6, rel=1e-5)
+        slope = float(jax.grad(upper)(Y) @ U)
+        assert slope == pytest.approx(
+            float(upper(Y + 1e-6 * U) - upper(Y - 1e-6 * U)) / 2e-6, rel=1e-5
+        )
 
 
 def test_strict_promotion_settings_do_not_break_the_kernels():
