@@ -40,8 +40,8 @@ def intervals(source: Region | Report, *, ax: Axes | None = None, offset: bool =
     else:
         ax.hlines(rows, lower.clip(*view), upper.clip(*view), color=DARK, linewidth=2)
         for edge, end, marker in [(view[0], lower, "<"), (view[1], upper, ">")]:
-            open_ = rows[np.isinf(end)]
-            ax.plot(np.full(len(open_), edge), open_, marker, color=DARK, clip_on=False)
+            for row in rows[np.isinf(end)]:
+                ax.plot(edge, row, marker, color=DARK, clip_on=False)
     ax.plot(estimate, rows, "o", color="white", markeredgecolor="black", markersize=4)
     ax.axvline(0, color=MUTED, linewidth=0.6, zorder=0)
     labelled = rows[:: -(-count // _MOST_LABELS)]

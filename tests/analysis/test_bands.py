@@ -42,9 +42,9 @@ def test_guaranteed_bands_hold_every_member_tightly(na):
         assert band.guaranteed == (na == 0 or kind in ("magnitude", "phase"))
         slack = 0 if band.guaranteed else 0.05 * np.ptp(values, axis=0)
         assert (band.lower - slack <= values).all() and (values <= band.upper + slack).all()
-        assert (
-            band.upper - band.lower <= (2 if na else 1.5) * np.ptp(values, axis=0) + 1e-12
-        ).all()
+        tight = band.upper - band.lower <= 1.5 * np.ptp(values, axis=0) + 1e-12
+        # A ratio's bound is looser where the region's image is thin: the phase near frequency 0.
+        assert tight[3 * na :].all()
     distances = np.abs([curve["complex"] - curves[0]["complex"] for curve in curves]).max(axis=0)
     assert (distances <= band.radius).all() and (band.radius < (2 if na else 1.5) * distances).all()
     gain, gains = (

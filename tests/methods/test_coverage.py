@@ -60,9 +60,9 @@ def delayed_arx(u, w):
     return jaxsps.arx(u, pole(0.7, lag(u, 3) + w), 1, 1, delay=3), [0.7, 1]
 
 
-def closed_loop(r, w, known=True):
+def closed_loop(r, w):
     y = pole(0.9 - 0.7, lag(r) + w)
-    return jaxsps.arx(r - 0.7 * y, y, 1, 1, reference=r if known else None), [0.9, 1]
+    return jaxsps.arx(r - 0.7 * y, y, 1, 1, reference=r), [0.9, 1]
 
 
 def armax(u, w):
@@ -134,29 +134,26 @@ def test_coverage_table(plant, n, methods):
 
 def test_the_negative_controls_fail():
     def trial(u, w, key):
-        (arx, theta), (looped, loop_theta) = slow_arx(u, w), closed_loop(0.1 * u, w, known=False)
-        fixed = jaxsps.linear(arx.regressors, arx.outputs)
-        unaware = jaxsps.arx(looped.inputs, jnp.append(jnp.zeros(2), looped.outputs), 1, 1)
-        level = jaxsps.linear(jnp.ones(len(w)), w**3 - 2)
-        ramp = jaxsps.linear(np.arange(len(w)) > len(w) - 4, w)
+        def holds(method, model, theta):
+            return jaxsps.contains(METHODS[method](model, key=key, **OPTIONS), theta)
+
+        arx, theta = slow_arx(u, 3 * w)
+        y = (u + w) / 1.7  # y = input + w, under the feedback input = u - 0.7 y.
+        unaware, aware = (jaxsps.arx(u - 0.7 * y, y, 0, 1, delay=0, reference=r) for r in (None, u))
         return {
-            "past outputs as fixed regressors": jaxsps.contains(
-                jaxsps.sps(fixed, key=key, **OPTIONS), theta
-            ),
-            "a closed-loop input as independent": jaxsps.contains(
-                jaxsps.iv_sps(unaware, key=key, **OPTIONS), loop_theta
-            ),
-            "signs on skewed noise": jaxsps.contains(jaxsps.sps(level, key=key, **OPTIONS), [0]),
-            "permutations on varying spread": jaxsps.contains(
-                jaxsps.dp(ramp, key=key, **OPTIONS), [0]
-            ),
+            "fixed outputs": holds("sps", jaxsps.linear(arx.regressors, arx.outputs), theta),
+            "no reference": holds("sps", unaware, [1]),
+            "reference": holds("iv_sps", aware, [1]),
+            "signs": holds("sps", jaxsps.linear(jnp.ones(len(w)), w**3 - 2), [0]),
+            "permutations": holds("dp", jaxsps.linear(np.arange(len(w)) > len(w) - 4, w), [0]),
         }
 
     found = under_each_law(25, trial, ["laplace", "skewed", "heteroscedastic"])
-    assert_rate_below(found["past outputs as fixed regressors"][:, 0], 0.8)
-    assert_rate_below(found["a closed-loop input as independent"][:, 0], 0.8)
-    assert_rate_below(found["signs on skewed noise"][:, 1], 0.8)
-    assert_rate_below(found["permutations on varying spread"][:, 2], 0.8)
+    assert_rate_below(found["fixed outputs"][:, 0], 0.8)
+    assert_rate_below(found["no reference"][:, 0], 0.8)
+    assert_rate(found["reference"][:, 0], 0.8)
+    assert_rate_below(found["signs"][:, 1], 0.8)
+    assert_rate_below(found["permutations"][:, 2], 0.8)
 
 
 def test_the_papers_section_6():
