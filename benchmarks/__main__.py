@@ -32,11 +32,14 @@ def main() -> None:
         f"Python {platform.python_version()}, "
         f"jax {jax.__version__}, NumPy {np.__version__}, BLAS kernels: {_blas()}."
     )
-    if any(job.__name__ in chosen for job in speed.JOBS):
-        header("Job", "jaxsps", "Compiling", "Baseline", "Its time", "Ratio", "Target")
-    for job in (*speed.JOBS, *scale.JOBS):
+    # A new process inherits its parent's peak memory, so those jobs come first.
+    for job in scale.JOBS:
         if job.__name__ in chosen:
             job()
+    if races := [job for job in speed.JOBS if job.__name__ in chosen]:
+        header("Job", "jaxsps", "Compiling", "Baseline", "Its time", "Ratio", "Target")
+    for job in races:
+        job()
 
 
 if __name__ == "__main__":

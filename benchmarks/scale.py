@@ -110,4 +110,4 @@ def start() -> None:
         row(f"{name}, after the import", seconds(time), "", f"3 s{', missed' * (time > 3)}")
 
 
-JOBS = [growth, start, memory]
+JOBS = [memory, start, growth]

@@ -8,6 +8,7 @@ import numpy as np
 from jaxsps.geometry.blocks import common_bounds, map_blocks
 from jaxsps.geometry.principal import Principal, components
 from jaxsps.regions.quadric import Quadrics
+from jaxsps.runtime.linalg import qth_largest
 from jaxsps.runtime.pytree import Array
 
 _SIDES = 32
@@ -43,20 +44,18 @@ def _images(quadrics: Quadrics, first: Array, second: Array) -> Pair:
     return map_blocks(image, quadrics, 2 * count)
 
 
-def _bounds(pair: Pair, middle: Array, half: Array, known: Array, q: int) -> tuple[Array, Array]:
-    half = jnp.where(pair.empty, -jnp.inf, jnp.where(known, half, jnp.inf))
-    middle = jnp.where(known, middle, 0)
-    return common_bounds(middle - half, middle + half, q)
-
-
 def complex_supports(quadrics: Quadrics, rows: Array) -> Array:
     """Bounds on rows · (θ − θ̂) along each of `NORMALS`, shape (sides, count)."""
-    pair = Pair(*(part[:, None] for part in _images(quadrics, rows.real, rows.imag)))
-    cos, sin = NORMALS[: _SIDES // 2].real, NORMALS[: _SIDES // 2].imag
-    square = cos**2 * pair.xx + 2 * cos * sin * pair.xy + sin**2 * pair.yy
-    half = jnp.sqrt(jnp.maximum(square, 0) + 1e-15 * (pair.xx + pair.yy))
-    lower, upper = _bounds(pair, cos * pair.x + sin * pair.y, half, pair.bounded, quadrics.q)
-    return jnp.concatenate([upper, -lower])
+    pair = _images(quadrics, rows.real, rows.imag)
+    cos, sin = NORMALS.real, NORMALS.imag
+
+    def supports(one: Pair) -> Array:
+        square = cos**2 * one.xx + 2 * cos * sin * one.xy + sin**2 * one.yy
+        half = jnp.sqrt(jnp.maximum(square, 0) + 1e-15 * (one.xx + one.yy))
+        reach = jnp.where(one.bounded, cos * one.x + sin * one.y + half, jnp.inf)
+        return jnp.where(one.empty, -jnp.inf, reach)
+
+    return qth_largest(pair, quadrics.q, supports)
 
 
 def corners(supports: Array) -> Array:
@@ -76,4 +75,6 @@ def ratio_bounds(
     square = y**2 * pair.xx - 2 * x * y * pair.xy + x**2 * pair.yy - pair.xx * pair.yy + pair.xy**2
     half = jnp.sqrt(jnp.maximum(square, 0) + 1e-15 * (y**2 * pair.xx + x**2 * pair.yy)) / leading
     known = pair.bounded & (leading > 1e-9 * y**2)
-    return _bounds(pair, (x * y - pair.xy) / leading, half, known, quadrics.q)
+    half = jnp.where(pair.empty, -jnp.inf, jnp.where(known, half, jnp.inf))
+    middle = jnp.where(known, (x * y - pair.xy) / leading, 0)
+    return common_bounds(middle - half, middle + half, quadrics.q)

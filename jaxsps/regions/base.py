@@ -33,6 +33,10 @@ class RankTest:
         """How many candidates to rank at once."""
         raise NotImplementedError
 
+    def is_one_loop(self) -> bool:
+        """Whether `ranks` is one long arithmetic loop, which repays slower compiling."""
+        return False
+
     @property
     def d(self) -> int:
         """The number of parameters."""

@@ -43,7 +43,7 @@ def triangle(window: Window, n: int, columns: int) -> Array:
         return qr_triangle(jnp.concatenate([factor.T, rows], axis=1))
 
     # A narrow table goes in pieces too small to wake BLAS's threads, which would fight XLA's.
-    length = chunk_length(512 * columns, least=16 * columns)
+    length = chunk_length(512 * columns, least=columns * (16 if columns <= 32 else 128))
     return _fold_rows(absorb, jnp.zeros((columns, columns)), window, n, length)
 
 

@@ -3,18 +3,18 @@
 import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsps.regions.base import RankTest, rank_test_of
+from jaxsps.regions.counting import fused_depths, product_depths, screened_depths
 from jaxsps.runtime.checks import InputError
 from jaxsps.runtime.devices import chunk_length, on_cpu
 from jaxsps.runtime.pytree import Array, pytree, static
 
 _FARTHEST = 1e100  # So far out, the signs no longer change, and squares do not yet overflow.
 _LARGEST_UNROLLED = 12
-_PRODUCTS_A_PASS = 54  # As many coefficients as a fused loop handles before it slows.
+_LARGEST_SCREENED = 64
 
 
 @pytree
@@ -77,48 +77,19 @@ class Quadrics(RankTest):
         forms[:, -1, -1] = -np.abs(forms[:, -1, -1])
         return dataclasses.replace(self, forms=forms, ties=-np.abs(self.ties))
 
-    def _fused(self) -> bool:
+    def is_one_loop(self) -> bool:
         return self.d <= _LARGEST_UNROLLED and on_cpu()
 
     def chunk(self) -> int:
-        if self._fused():
+        if self.is_one_loop():
             return chunk_length(32 * self.d)
-        return chunk_length(2 * (self.d + 1) ** 2 + 4 * self.m, least=256)
+        return chunk_length((self.d + 1) ** 2 + 4 * self.m, least=256)
 
     def ranks(self, thetas: Array) -> Array:
-        depths = _fused_depths if self._fused() else _product_depths
+        depths = screened_depths if self.d <= _LARGEST_SCREENED and on_cpu() else product_depths
+        depths = fused_depths if self.is_one_loop() else depths
         # A NaN is in no Eᵢ, so it ranks last.
         return self.m - depths(self.coefficients(), self.whitened(thetas))
-
-
-def _product_depths(coefficients: Array, z: Array) -> Array:
-    """How many Eᵢ hold each z, by one matrix product."""
-    j, k = np.triu_indices(len(z) + 1)
-    x = jnp.concatenate([z, jnp.ones_like(z[:1])])
-    return jnp.sum(coefficients @ (x[j] * x[k]) < 0, axis=0, dtype=jnp.int32)
-
-
-def _fused_depths(coefficients: Array, z: Array) -> Array:
-    """How many Eᵢ hold each z, by Horner's rule written out, which XLA fuses into one loop."""
-    count, size = coefficients.shape
-    group = min(count, max(1, _PRODUCTS_A_PASS // size))
-    padded = jnp.pad(coefficients, ((0, -count % group), (0, 0)))
-    rows = list(z)
-
-    def count_group(depth: Array, forms: Array) -> tuple[Array, None]:
-        for form in forms:
-            value, start = form[-1], 0
-            for j, row in enumerate(rows):
-                stop = start + len(rows) - j
-                factor = form[stop]
-                for position, other in enumerate(rows[j:], start):
-                    factor = factor + form[position] * other
-                value, start = value + factor * row, stop + 1
-            depth = depth + (value < 0).astype(depth.dtype)
-        return depth, None
-
-    none = jnp.zeros(z.shape[1], jnp.int32)
-    return jax.lax.scan(count_group, none, padded.reshape(-1, group, size))[0]
 
 
 def quadrics_of(region: Any, caller: str, instead: str = "") -> Quadrics:

@@ -18,7 +18,9 @@ def _ranks(test: RankTest, thetas: Array) -> Array:
 
 def ranks_of(test: RankTest, thetas: Array) -> Array:
     """The ranks of candidates of shape (…, d), in chunks. Also for use inside a kernel."""
-    ranks = map_rows(_ranks, test, thetas.reshape(-1, test.d), test.chunk(), "ranking")
+    ranks = map_rows(
+        _ranks, test, thetas.reshape(-1, test.d), test.chunk(), "ranking", test.is_one_loop()
+    )
     return ranks.reshape(thetas.shape[:-1])
 
 

@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxsps.runtime import progress
 from jaxsps.runtime.devices import devices, on_cpu
 from jaxsps.runtime.precision import (
-    COMPILER_OPTIONS,
+    compiler_options,
     eager_float64,
     is_eager,
     kernel,
@@ -71,10 +71,14 @@ def padded_length(count: int, length: int) -> int:
     return spread * (small if count <= 4 * small * spread else length)
 
 
-def spread_over_devices(function: Batched, used: tuple[Any, ...], axis: int = 0) -> Any:
+@functools.cache
+def _spread_over_devices(
+    function: Batched, used: tuple[Any, ...], axis: int, thorough: bool
+) -> Any:
     """Compile `function` so that the devices share the batch. Results are joined on `axis`."""
+    options = compiler_options(thorough)
     if len(used) == 1:
-        return jax.jit(traceable(function), compiler_options=COMPILER_OPTIONS)
+        return jax.jit(traceable(function), compiler_options=options)
     mesh = Mesh(np.array(used), ("batch",))
     sharded = jax.shard_map(
         traceable(function),
@@ -84,10 +88,7 @@ def spread_over_devices(function: Batched, used: tuple[Any, ...], axis: int = 0)
         check_vma=False,
     )
     everywhere = NamedSharding(mesh, PartitionSpec())
-    return jax.jit(sharded, out_shardings=everywhere, compiler_options=COMPILER_OPTIONS)
-
-
-_spread_once = functools.cache(spread_over_devices)
+    return jax.jit(sharded, out_shardings=everywhere, compiler_options=options)
 
 
 def place(tree: Any, *split: str) -> Any:
@@ -138,9 +139,10 @@ def stream(
     label: str,
     show: bool | None = None,
     axis: int = 0,
+    thorough: bool = False,
 ) -> Iterator[Any]:
     """On the host: compile `function` once, and `run` it with a progress bar."""
-    compiled = _spread_once(function, tuple(devices()), axis)
+    compiled = _spread_over_devices(function, tuple(devices()), axis, thorough)
     return progress.progress(run(compiled, calls, count), count, label, show)
 
 
@@ -149,7 +151,9 @@ def _traced_rows(function: Batched, shared: Any, rows: Array, length: int) -> Ar
     return map_chunks(functools.partial(function, shared), rows, length)
 
 
-def map_rows(function: Batched, shared: Any, rows: Array, length: int, label: str) -> Array:
+def map_rows(
+    function: Batched, shared: Any, rows: Array, length: int, label: str, thorough: bool
+) -> Array:
     """`function(shared, rows)` in bounded memory, for concrete or traced arguments."""
     count = len(rows)
     if count == 0:
@@ -163,7 +167,7 @@ def map_rows(function: Batched, shared: Any, rows: Array, length: int, label: st
     if len(starts) > 1:
         shared = jax.device_put(shared)
     calls = ((shared, pad_rows(rows[start : start + size], size)) for start in starts)
-    results = stream(function, calls, len(starts), label)
+    results = stream(function, calls, len(starts), label, thorough=thorough)
     if not on_cpu():
         return jnp.concatenate(list(results))[:count]
     joined = np.empty(0)

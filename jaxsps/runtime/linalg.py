@@ -118,17 +118,18 @@ def log_determinant(matrix: Array) -> Array:
     return jnp.sum(jnp.log(jnp.abs(jnp.diag(qr_triangle(matrix)))))
 
 
-def qth_largest(values: Array, q: int) -> Array:
-    """The q-th largest along axis 0. For a small q, a running top q beats XLA's sort by far."""
+def qth_largest(rows: Any, q: int, value: Callable[[Any], Array] = lambda row: row) -> Array:
+    """The q-th largest `value(row)` along axis 0. For a small q, a running top q beats a sort."""
     if q > _LONGEST_RUNNING_TOP:
-        return jnp.sort(values, axis=0, stable=False)[-q]
+        return jnp.sort(jax.vmap(value)(rows), axis=0, stable=False)[-q]
 
-    def insert(top: Array, value: Array) -> tuple[Array, None]:
+    def insert(top: Array, row: Any) -> tuple[Array, None]:
         above = jnp.concatenate([jnp.full_like(top[:1], jnp.inf), top[:-1]])
-        return jnp.maximum(top, jnp.minimum(above, value)), None
+        return jnp.maximum(top, jnp.minimum(above, value(row))), None
 
-    lowest = jnp.full((q, *values.shape[1:]), -jnp.inf, values.dtype)
-    return jax.lax.scan(insert, lowest, values)[0][-1]
+    shape = jax.eval_shape(jax.vmap(value), rows)
+    lowest = jnp.full((q, *shape.shape[1:]), -jnp.inf, shape.dtype)
+    return jax.lax.scan(insert, lowest, rows)[0][-1]
 
 
 def kept_coordinates(unwhiten: Array, chosen: Array) -> tuple[Array, Array]:

@@ -14,13 +14,18 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 EPSILON = float(np.finfo(np.float64).eps)
-# XLA keeps to 256-bit vectors unless asked; the rank kernels gain up to 2x from 512.
-COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-if jax.__version_info__ < (0, 11):
-    # The older code generator compiles in half the time, and its code is no slower.
-    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 _EAGER = contextvars.ContextVar("jaxsps_eager", default=False)
+
+
+def compiler_options(thorough: bool = False) -> dict[str, Any]:
+    """XLA's options for an outermost `jit`. Other backends than the CPU ignore them."""
+    # XLA keeps to 256-bit vectors unless asked; the rank kernels gain up to 2x from 512.
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if not thorough and jax.__version_info__ < (0, 11):
+        # The older code generator compiles in half the time, and loses only on long formulas.
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
 
 
 def is_traced(*trees: Any) -> bool:
@@ -117,7 +122,7 @@ def kernel(*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
         nested = jax.jit(traceable(function), static_argnames=static)
         # Only an outermost jit may carry compiler options.
         outermost = jax.jit(
-            traceable(function), static_argnames=static, compiler_options=COMPILER_OPTIONS
+            traceable(function), static_argnames=static, compiler_options=compiler_options()
         )
 
         @functools.wraps(function)

@@ -160,3 +160,13 @@ T = np.arange(100.0)
 def test_bad_calls_are_named(call, message):
     with pytest.raises(jaxsps.InputError, match=message):
         call()
+
+
+def test_float32_screening_changes_no_rank_even_at_the_boundary():
+    region = jaxsps.sps(jaxsps.fir(*record(n=150), 20), key=0)
+    edge = jaxsps.boundary(region, count=500) - region.estimate
+    scales = np.array([1 - 1e-9, 1 + 1e-9, 0.9, 1.1, 0, 1e60])[:, None, None]
+    thetas = region.estimate + scales * edge
+    ranks = jaxsps.rank(region, thetas)
+    assert np.array_equal(ranks, 100 - jaxsps.ellipsoids(region).contains(thetas).sum(axis=0))
+    assert (ranks[0] == 95).all() and (ranks[1] == 96).all()
