@@ -99,7 +99,7 @@ def report_figure(found: Report | Reports) -> Figure:
     """A figure with the intervals, the step responses and the residuals of each report."""
     reports = found if isinstance(found, Reports) else [found]
     figure = Figure(figsize=(13, 4.6 * len(reports)), layout="constrained")
-    panels = np.reshape(figure.subfigures(len(reports), 3), (-1, 3))
+    panels = figure.subfigures(len(reports), 3, squeeze=False)
     for report, (left, middle, right) in zip(reports, panels):
         intervals(report, ax=left.subplots())
         residuals(report, axes=right.subplots(2))
