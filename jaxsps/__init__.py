@@ -8,7 +8,9 @@ from types import ModuleType
 
 from jaxsps import systems
 from jaxsps.analysis.analyze import analyze
-from jaxsps.analysis.bands import Band, prediction_band, response_band, static_gain
+from jaxsps.analysis.bands.band import Band
+from jaxsps.analysis.bands.gain import static_gain
+from jaxsps.analysis.bands.responses import prediction_band, response_band
 from jaxsps.analysis.classical import f_ellipsoid
 from jaxsps.analysis.delay import DelayScan, select_delay
 from jaxsps.analysis.diagnostics import Diagnostics

@@ -69,8 +69,8 @@ def test_notebooks_run(path, monkeypatch):
 
 
 def test_imports_point_one_way():
-    for path in ROOT.glob("jaxsps/*/*.py"):
-        own = LAYERS.index(path.parent.name)
+    for path in ROOT.glob("jaxsps/*/**/*.py"):
+        own = LAYERS.index(path.relative_to(ROOT).parts[1])
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxsps."):
                 assert LAYERS.index(node.module.split(".")[1]) <= own, f"{path}: {node.module}"

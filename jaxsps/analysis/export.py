@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsps.analysis.bands import dynamics_of, read_sample_time
+from jaxsps.analysis.bands.band import dynamics_of, read_sample_time
 from jaxsps.models.base import Model
 from jaxsps.models.bases import realisation
 from jaxsps.models.dynamics import Dynamics

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d+)*\.?|[.,]\d+)([eEdD][-+]?\d+)?|[-+]?inf(inity)?", re.I)
+SAMPLE_ROWS = 300
 MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none"})
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxsps.cli.layout import MISSING, is_number
+from jaxsps.cli.layout import MISSING, Layout, is_number
 from jaxsps.runtime.checks import InputError
 
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
@@ -121,3 +121,12 @@ class Table:
                 remedy = "fill it in, or leave it empty and pass --drop-gaps"
                 raise self._cell_error(column, int(np.argmax(bad)), remedy)
         return values
+
+
+def table_of(cells: np.ndarray, layout: Layout, **style: bool) -> Table:
+    """The table of the cells from the first data row on, without blank rows."""
+    doubtful = np.flatnonzero(np.isin(cells[:, layout.numeric[0]], ["", " "]))
+    blank = [row for row in doubtful if not "".join(map(str, cells[row])).strip()]
+    lines = np.delete(np.arange(len(cells)), blank)
+    cells = cells[lines] if blank else cells
+    return Table(list(cells.T), layout.headers, lines + layout.start + 1, **style)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxsps.analysis.bands import Band, dynamics_of, read_sample_time, response_band
+from jaxsps.analysis.bands.band import Band, dynamics_of, read_sample_time
+from jaxsps.analysis.bands.responses import response_band
 from jaxsps.models.base import Model
 from jaxsps.plot.style import DARK, FILL, axes_or_new, literal, remark
 from jaxsps.regions.base import Region

@@ -1,0 +1,90 @@
+"""Bands on the magnitude and the phase."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsps.analysis.bands.band import OUTWARD, Band, edge_members, spread
+from jaxsps.geometry.intervals import or_empty
+from jaxsps.geometry.ratios import NORMALS, complex_supports, corners
+from jaxsps.models.dynamics import Dynamics
+from jaxsps.models.transfer import FrequencyRows, frequency_rows
+from jaxsps.regions.base import Region
+from jaxsps.regions.quadric import Quadrics
+from jaxsps.runtime.devices import require_memory
+from jaxsps.runtime.precision import kernel, namespace
+from jaxsps.runtime.pytree import Array
+
+
+def _heading(response: Array) -> Array:
+    size = jnp.abs(response)
+    return jnp.where(size > 0, response / size, 1)
+
+
+@kernel()
+def _bounded_in_frequency(quadrics: Quadrics, rows: FrequencyRows) -> tuple[Array, ...]:
+    """The response, and bounds on the magnitude, on the phase relative to it, and on the radius.
+
+    G − Ĝ = (B − ĜA)/A, whose numerator is linear in θ. With A in a disc around Â, this lies within
+    a small distance of the polygon that holds (B − ĜA)/Â.
+    """
+    response, denominator = rows.response(quadrics.estimate), 1 - rows.a @ quadrics.estimate
+    turned = (rows.b + response[:, None] * rows.a) / (denominator * _heading(response))[:, None]
+    supports, size = complex_supports(quadrics, turned), jnp.abs(response)
+
+    def radius(supports: Array) -> Array:
+        return jnp.nan_to_num(
+            jnp.max(jnp.abs(corners(supports)), axis=0), nan=jnp.inf, posinf=jnp.inf
+        )
+
+    def with_poles() -> Array:
+        share = radius(complex_supports(quadrics, rows.a / denominator[:, None]))
+        return jnp.where(share < 1, radius(supports) * share / (1 - share), jnp.inf)
+
+    supports += jax.lax.cond(jnp.any(rows.a != 0), with_poles, lambda: 0 * size) + OUTWARD * size
+    points = size + corners(supports)
+    least = jnp.nan_to_num(jnp.max(-supports - size * NORMALS.real, axis=0))
+    lower, upper = or_empty(quadrics, jnp.maximum(least, 0), jnp.max(jnp.abs(points), axis=0))
+    behind, ahead = jnp.min(jnp.angle(points), axis=0), jnp.max(jnp.angle(points), axis=0)
+    # Corners that span less than half a turn leave the origin outside their hull.
+    sided, empty = ahead - behind < np.pi, lower > upper
+    behind = jnp.where(empty, jnp.inf, jnp.where(sided, behind, -np.pi))
+    ahead = jnp.where(empty, -jnp.inf, jnp.where(sided, ahead, np.pi))
+    return response, lower, upper, behind, ahead, jnp.where(empty, -jnp.inf, radius(supports))
+
+
+@kernel()
+def _sampled_in_frequency(
+    rows: FrequencyRows, estimate: Array, members: Array, unbounded: Array
+) -> tuple[Array, ...]:
+    response, responses = rows.response(estimate), jax.vmap(rows.response)(members)
+    lower, upper = spread(jnp.abs(responses), unbounded)
+    behind, ahead = spread(jnp.angle(responses / _heading(response)), False)
+    # Responses on all sides of the origin enclose a member whose response is zero.
+    around = unbounded | (ahead - behind > np.pi)
+    behind, ahead = jnp.where(around, -np.pi, behind), jnp.where(around, np.pi, ahead)
+    radius = spread(jnp.abs(responses - response), unbounded)[1]
+    return response, jnp.where(around, 0, lower), upper, behind, ahead, radius
+
+
+def frequency_band(
+    region: Region, dynamics: Dynamics, which: int, kind: str, at: Array, omega: Array
+) -> Band:
+    require_memory(
+        2048 * region.m * len(omega),
+        f"A band at {len(omega):,} frequencies",
+        "pass fewer at a time",
+    )
+    rows = frequency_rows(dynamics, which, omega, len(region.names))
+    guaranteed = isinstance(region.test, Quadrics)
+    if isinstance(region.test, Quadrics):
+        found = _bounded_in_frequency(region.test, rows)
+    else:
+        found = _sampled_in_frequency(rows, region.estimate, *edge_members(region))
+    xp = namespace(found)
+    response, lower, upper, behind, ahead, radius = map(xp.asarray, found)
+    if kind == "magnitude":
+        return Band(at, xp.abs(response), lower, upper, radius, guaranteed)
+    lag = omega * dynamics.delay[which]
+    phase = xp.unwrap(xp.angle(response * xp.exp(1j * lag))) - lag
+    return Band(at, phase, phase + behind, phase + ahead, radius, guaranteed)

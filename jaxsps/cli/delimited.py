@@ -1,0 +1,117 @@
+"""Read a table from text with commas, semicolons, tabs, bars or spaces between its cells."""
+
+import csv
+import dataclasses
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+
+from jaxsps.cli.layout import SAMPLE_ROWS, Layout, filled_width, find_layout, is_number
+from jaxsps.cli.table import Table, table_of
+from jaxsps.runtime.checks import InputError
+
+
+def _split(lines: list[str], delimiter: str | None) -> list[list[str]]:
+    if delimiter is None:
+        lines, delimiter = [" ".join(line.lstrip("#%").split()) for line in lines], " "
+    return [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
+
+
+def _delimiter(lines: list[str]) -> str | None:
+    """The character between cells, or None for any white space."""
+    body = [line for line in lines if line.strip(" \t;,")]
+    body = body[len(body) // 3 :]
+
+    def numbers(delimiter: str | None) -> int:
+        return sum(is_number(cell) for row in _split(body, delimiter) for cell in row)
+
+    for delimiter in ";\t|":
+        rows = _split(body, delimiter)
+        parted = sum(sum(bool(cell.strip()) for cell in row) > 1 for row in rows)
+        # Tabs that only line columns up come in runs of varying length.
+        even = len({filled_width(row) for row in rows}) <= 2 or delimiter != "\t"
+        if 2 * parted > len(body) and even and numbers(delimiter):
+            return delimiter
+    return "," if numbers(",") > numbers(None) or not numbers(None) else None
+
+
+def _layout(rows: list[list[str]], ragged: bool = False) -> Layout:
+    layout = find_layout(rows, ragged)
+    if layout is None:
+        raise InputError(f"No table of numbers starts in the first {SAMPLE_ROWS} lines.")
+    return layout
+
+
+def _require_decimal_points(sample: list[list[str]], layout: Layout) -> None:
+    """Refuse whole numbers in more cells than there are names: commas split decimals there."""
+    above = [filled_width(row) for row in sample[: layout.start] if filled_width(row)]
+    whole = not any(
+        "." in cell and is_number(cell) for row in sample[layout.start :] for cell in row
+    )
+    named = max(map(filled_width, layout.headers), default=above[-1] if above and whole else 0)
+    if 1 < named <= layout.numeric[-1]:
+        raise InputError(
+            f"The header has {named} names, but the rows have {layout.width} cells. If commas are "
+            "also decimal marks, save the file with semicolons or decimal points."
+        )
+
+
+def read_delimited(path: Path) -> Table:
+    import pandas as pd
+
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("The file is not UTF-8 text: save it again as CSV UTF-8.") from None
+    if "\0" in text:
+        raise InputError("The file is not UTF-8 text: save it again as CSV UTF-8.")
+    lines = text.split("\n", SAMPLE_ROWS)
+    delimiter = _delimiter(lines[:SAMPLE_ROWS])
+    sample = _split(lines[:SAMPLE_ROWS], delimiter)
+    layout = _layout(sample, ragged=delimiter is None)
+    named = max(map(filled_width, layout.headers), default=0)
+    if delimiter == ",":
+        _require_decimal_points(sample, layout)
+    try:
+        frame = pd.read_csv(
+            io.BytesIO("\n".join(lines[layout.start :]).encode()),
+            sep=delimiter or r"\s+",
+            names=range(max(map(len, sample[layout.start :])) + 1),
+            index_col=False,
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError as error:
+        line = re.search(r"line (\d+)", str(error))
+        where = f"Line {int(line[1]) + layout.start}" if line else "A line"
+        raise InputError(f"{where} has too many cells, or an unclosed quote: correct it.") from None
+    table = table_of(frame.to_numpy(), layout, point_may_group=delimiter == ";")
+    return _squared(
+        table, max(layout.width, named), layout.numeric[-1] if delimiter is None else None
+    )
+
+
+def _squared(table: Table, width: int, last_number: int | None) -> Table:
+    """Refuse rows whose cells may have slid into the wrong column."""
+    usual = max(
+        j + 1
+        for j, cells in enumerate(table.columns)
+        if 2 * np.sum(cells != "") > len(cells) or j == 0
+    )
+    named = max(map(filled_width, table.headers), default=0)
+    for cells in table.columns[max(usual, named) :]:
+        for row in np.flatnonzero(cells != ""):
+            if is_number(cells[row]):
+                raise InputError(
+                    f"Line {table.lines[row]} has more numbers than the others: correct it."
+                )
+    if last_number is not None and (short := table.columns[last_number] == "").any():
+        raise InputError(
+            f"Line {table.lines[np.argmax(short)]} has too few cells, and white space cannot show "
+            "which is missing: write NaN in its place."
+        )
+    return dataclasses.replace(table, columns=table.columns[:width])
