@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from benchmarks import scale, speed
+from benchmarks.functions import functions
 from benchmarks.harness import header
 
 
@@ -23,10 +24,11 @@ def main() -> None:
     """Run the groups asked for."""
     names = [job.__name__ for job in (*speed.JOBS, *scale.JOBS)]
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("groups", nargs="*", metavar="group", help=", ".join(names))
+    groups = f"{', '.join(names)}; and functions, which runs only when it is named"
+    parser.add_argument("groups", nargs="*", metavar="group", help=groups)
     chosen = parser.parse_args().groups or names
-    if unknown := set(chosen) - set(names):
-        parser.error(f"no group {unknown.pop()}: choose from {', '.join(names)}")
+    if unknown := set(chosen) - {*names, "functions"}:
+        parser.error(f"no group {unknown.pop()}: choose from {groups}")
     print(
         f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, "
         f"Python {platform.python_version()}, "
@@ -40,6 +42,8 @@ def main() -> None:
         header("Job", "jaxsps", "Compiling", "Baseline", "Its time", "Ratio", "Target")
     for job in races:
         job()
+    if "functions" in chosen:
+        functions()
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 
-_SECONDS_EACH = 1.0
 _IDLE_SECONDS = 0.2  # BLAS threads spin for a while after a call, and would slow the next one.
 
 
@@ -22,7 +21,7 @@ class Baseline(NamedTuple):
     scale: float = 1.0
 
 
-def timed(run: Callable[[], Any]) -> tuple[float, float, Any]:
+def timed(run: Callable[[], Any], duration: float = 1.0) -> tuple[float, float, Any]:
     """The first call's time, the best of the later ones, and the result."""
 
     def once() -> tuple[float, Any]:
@@ -33,7 +32,7 @@ def timed(run: Callable[[], Any]) -> tuple[float, float, Any]:
     time.sleep(_IDLE_SECONDS)
     first, result = once()
     times: list[float] = []
-    while len(times) < 2 or sum(times) < _SECONDS_EACH:
+    while len(times) < 2 or sum(times) < duration:
         times.append(once()[0])
     return first, min(times), result
 

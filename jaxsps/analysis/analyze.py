@@ -26,6 +26,7 @@ from jaxsps.regions.quadric import quadrics_of
 from jaxsps.runtime.checks import probability
 from jaxsps.runtime.precision import public, to_host
 
+_ONLY_ROUNDING = "The residuals are only rounding errors."
 _NOT_REJECTED = (
     "The extra columns show nothing that the model lacks, which does not prove it adequate."
 )
@@ -100,7 +101,7 @@ def _report(original: Model, noise: str, **options: Any) -> Report:
         if quadrics.exact_fit:
             promise = "at least" if region.guarantee == "exact" else region.guarantee
             region = dataclasses.replace(region, test=quadrics.lenient(), guarantee=promise)
-            verdict, reason = "exact fit", "The residuals are only rounding errors."
+            verdict, reason = "exact fit", _ONLY_ROUNDING
             p_value = 1.0
         else:
             verdict, reason, p_value = _verdict(model, found, **options)
@@ -110,7 +111,10 @@ def _report(original: Model, noise: str, **options: Any) -> Report:
         ends, verdict = attained_intervals(region), "not tested"
         reason = "UD-SPS needs a model that is linear in its parameters."
         if not found.residuals.any():
-            verdict, reason = "exact fit", "The residuals are only rounding errors."
+            verdict, reason = "exact fit", _ONLY_ROUNDING
+        elif np.any(np.greater(*ends)):
+            verdict = "inconclusive"
+            reason = "The search found no point of the region. Try other orders, or another start."
     return Report(model, region, ends, OrderedDict(gains), found, verdict, reason, p_value)
 
 

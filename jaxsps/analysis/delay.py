@@ -34,6 +34,7 @@ def _with_early_lags(late: Regression, early: Regression) -> Regression:
         regressors=np.hstack([to_host(late.regressors)[keep], early.regressors[also]]),
         outputs=late.outputs[keep],
         extra=late.extra[keep],
+        precision=np.append(late.precision[:-1], early.precision),
         names=late.names + early.names,
         rows=late.rows.kept(keep),
     )

@@ -133,7 +133,7 @@ def diagnose(original: Model, treated: Treated) -> Diagnostics:
         if treated.whiteness < WHITENESS_LEVEL and len(taps) == 0:
             taps = noise_filter(to_host(with_instruments(original)), errors)
         late, doubts = _doubts(original, taps)
-    after, (symmetry, skewness) = whiteness(errors, model.rows.ages()), _symmetry(errors)
+    after, (symmetry, skewness) = whiteness(errors, model.rows.places()), _symmetry(errors)
     notes = excitation_notes(original)
     if after < WHITENESS_LEVEL:
         remedy = (

@@ -23,7 +23,7 @@ def excitation_notes(model: Model) -> list[str]:
     if model.dynamics is None:
         return []
     inputs = unit_columns(np.asarray(model.rows.lag(model.inputs, 0)))
-    names, unbroken = model.dynamics.inputs, model.rows.ages()[1:] > 0
+    names, unbroken = model.dynamics.inputs, model.rows.places()[1:] > 0
     notes, moving = [], []
     for which, (name, signal) in enumerate(zip(names, inputs.T)):
         switches = int(np.count_nonzero(np.diff(signal)[unbroken]))

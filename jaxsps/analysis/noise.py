@@ -39,6 +39,11 @@ def unit_columns(columns: np.ndarray) -> np.ndarray:
     return columns / np.where(peaks > 0, peaks, 1)
 
 
+def _norms(columns: np.ndarray) -> np.ndarray:
+    peaks = np.max(np.abs(columns), axis=0)
+    return peaks * np.linalg.norm(columns / np.where(peaks > 0, peaks, 1), axis=0)
+
+
 def _wide_columns(model: Regression) -> np.ndarray:
     """[Φ Ψ], so that what Ψ explains is not taken for noise. With instruments, Φ alone."""
     wide = model.instruments is None
@@ -57,35 +62,39 @@ def _coefficients(model: Regression) -> np.ndarray:
 
 def residuals(model: Model) -> np.ndarray:
     """The estimated noise, or zeros where it is only rounding."""
+    d, sizes = len(model.names), np.zeros(len(model.precision))
     if isinstance(model, Regression):
         columns, theta = _wide_columns(model), _coefficients(model)
-        errors, size = model.outputs - columns @ theta, np.abs(columns) @ np.abs(theta)
+        errors = model.outputs - columns @ theta
+        sizes[:d] = _norms(model.regressors) * np.abs(theta[:d])
     else:
-        errors, size = np.asarray(estimated_noise(model)), np.abs(model.outputs)
-    floor = rounding_floor(model.precision) * np.max(size + np.abs(model.outputs))
-    return errors if np.max(np.abs(errors)) > floor else np.zeros_like(errors)
+        errors = np.asarray(estimated_noise(model))
+    sizes[d] = _norms(model.outputs)
+    return errors if _norms(errors) > rounding_floor(model.precision, sizes) else 0 * errors
 
 
-def autocorrelation(errors: np.ndarray, ages: np.ndarray, lags: int) -> np.ndarray:
-    """The correlations at lags 1 … lags, within runs."""
+def autocorrelation(errors: np.ndarray, places: np.ndarray, lags: int) -> np.ndarray:
+    """The correlations at lags 1 … lags, in rows: across gaps, and within experiments."""
     centred = unit_columns(errors - errors.mean())
-    sums = [(centred[lag:] * (ages[lag:] >= lag)) @ centred[:-lag] for lag in range(1, lags + 1)]
+    sums = [(centred[lag:] * (places[lag:] >= lag)) @ centred[:-lag] for lag in range(1, lags + 1)]
     return np.array(sums) / max(centred @ centred, np.finfo(float).tiny)
 
 
-def whiteness(errors: np.ndarray, ages: np.ndarray) -> float:
+def whiteness(errors: np.ndarray, places: np.ndarray) -> float:
     """The Ljung-Box p-value, over ten lags."""
     from scipy.special import chdtrc
 
     n, lags = len(errors), min(_LAGS, len(errors) // 5)
-    weighted = autocorrelation(errors, ages, lags) ** 2 / (n - np.arange(1, lags + 1))
+    pairs = np.array([np.count_nonzero(places > lag) for lag in range(lags)])
+    lags = int(np.count_nonzero(pairs))
+    weighted = autocorrelation(errors, places, lags) ** 2 / pairs[:lags]
     return float(chdtrc(lags, n * (n + 2) * weighted.sum())) if lags else 1.0
 
 
-def _autoregression(errors: np.ndarray, ages: np.ndarray, most: int) -> np.ndarray:
+def _autoregression(errors: np.ndarray, places: np.ndarray, most: int) -> np.ndarray:
     """The least-squares AR coefficients, of the order that AIC prefers."""
     windows = np.lib.stride_tricks.sliding_window_view(unit_columns(errors), most + 1)
-    table = windows[ages[most:] >= most][:, ::-1]
+    table = windows[places[most:] >= most][:, ::-1]
     gram = table.T @ table
     fits = [
         np.linalg.lstsq(gram[1 : k + 1, 1 : k + 1], gram[1 : k + 1, 0])[0] for k in range(most + 1)
@@ -100,10 +109,11 @@ def filtered(model: Regression, taps: np.ndarray) -> Regression:
     if len(taps) == 0:
         return model
     order, weights = len(taps), np.append(-taps[::-1], 1)
-    keep = model.rows.ages()[order:] >= order
+    keep = model.rows.places() >= order
 
     def apply(table: np.ndarray) -> np.ndarray:
-        return (np.lib.stride_tricks.sliding_window_view(table, order + 1, axis=0) @ weights)[keep]
+        windows = np.lib.stride_tricks.sliding_window_view(table, order + 1, axis=0)
+        return (windows @ weights)[keep[order:]]
 
     earlier = [] if model.noise_filter is None else model.noise_filter
     return dataclasses.replace(
@@ -112,7 +122,7 @@ def filtered(model: Regression, taps: np.ndarray) -> Regression:
         regressors=apply(model.regressors),
         extra=apply(model.extra),
         instruments=None if model.instruments is None else apply(model.instruments),
-        rows=model.rows.trimmed(order),
+        rows=model.rows.kept(keep),
         noise_filter=-np.convolve(weights[::-1], np.append(1, np.negative(earlier)))[1:],
         guarantee="approximate",
     )
@@ -120,13 +130,13 @@ def filtered(model: Regression, taps: np.ndarray) -> Regression:
 
 def noise_filter(model: Regression, errors: np.ndarray) -> np.ndarray:
     """Fit a filter to the residuals, refit the model through it, and repeat."""
-    ages, columns = model.rows.ages(), _wide_columns(model)
+    places, columns = model.rows.places(), _wide_columns(model)
     needed = len(model.names) + len(model.extra_names)
-    most = max(k for k in range(_LAGS + 1) if k == 0 or np.sum(ages >= k) > needed + 5 * k)
-    taps = _autoregression(errors, ages, most)
+    most = max(k for k in range(_LAGS + 1) if k == 0 or np.sum(places >= k) > needed + 5 * k)
+    taps = _autoregression(errors, places, most)
     for _ in range(_ROUNDS - 1):
         errors = model.outputs - columns @ _coefficients(filtered(model, taps))
-        taps = _autoregression(errors, ages, most)
+        taps = _autoregression(errors, places, most)
     return taps
 
 
@@ -158,7 +168,7 @@ def treat_noise(model: Model, noise: str) -> Treated:
     one_of("noise", noise, ("auto", "independent"))
     model = to_host(with_instruments(model) if isinstance(model, Regression) else model)
     errors, n = residuals(model), len(model.rows)
-    white = whiteness(errors, model.rows.ages())
+    white = whiteness(errors, model.rows.places())
     if noise == "independent":
         return Treated(model, 1, white, errors)
     if white < WHITENESS_LEVEL:

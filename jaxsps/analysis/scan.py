@@ -13,7 +13,6 @@ from jaxsps.analysis.report import describe_noise
 from jaxsps.analysis.text import Printed, Sheet
 from jaxsps.geometry.nested import nested_depths
 from jaxsps.methods.common import draw
-from jaxsps.models.base import require_model
 from jaxsps.models.bases import laguerre
 from jaxsps.models.instruments import with_instruments
 from jaxsps.models.lags import arx
@@ -90,7 +89,8 @@ def widest_model(
         widest = laguerre(u, y, nb, pole, **options)
     else:
         widest = arx(u, y, na * (kind == "arx"), nb, reference=reference, **options)
-    require_model(widest)
+    if isinstance(widest, tuple):
+        raise InputError(f"y has {len(widest)} outputs: scan one at a time.")
     return widest
 
 
@@ -120,11 +120,9 @@ def run_scan(
         notes = (*found.doubts, *found.notes)
     drawn, arranged = draw(model, key, None, confidence, m, block), np.argsort(steps, kind="stable")
     table = Table(model.regressors[:, arranged], model.outputs, model.extra, model.instruments)
-    names = [model.names[j] for j in arranged]
+    names, precision = [model.names[j] for j in arranged], model.precision[np.append(arranged, -1)]
     with explaining_excitation(widest):
-        test = make_quadrics(
-            table, model.precision, drawn.source, drawn.q, names, model.extra_names
-        )
+        test = make_quadrics(table, precision, drawn.source, drawn.q, names, model.extra_names)
     depths = nested_depths(test, [int(np.sum(steps <= step)) for step in range(1, steps.max() + 1)])
     return {
         "p_values": (1 + depths) / test.m,

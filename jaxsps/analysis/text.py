@@ -19,7 +19,7 @@ def interval_cells(estimate: float, lower: float, upper: float) -> list[str]:
     """An estimate and its interval, with enough digits to tell them apart, rounded outward."""
     width, size = upper - lower, max(abs(lower), abs(upper))
     if lower > upper:
-        return [f"{estimate:.5g}", "empty", "empty"]
+        return [f"{estimate:.5g}", "none", "none"]
     digits = 5
     if 0 < width < math.inf:
         digits = min(max(math.ceil(math.log10(size / width)) + 2, 4), 15)

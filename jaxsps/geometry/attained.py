@@ -60,7 +60,7 @@ def _attained(test: RankTest, directions: Array) -> Intervals:
     rows = jnp.concatenate([-rows, rows])
     start, goals = start_point(test)[0], rows @ test.unwhiten
     points, endless = extreme_points(test, start, unit(goals))
-    ends = jnp.where(endless, jnp.inf, rows @ test.estimate + jnp.sum(goals * points, axis=1))
+    ends = jnp.where(endless, jnp.inf, jnp.sum(rows * test.at(points), axis=1))
     ends = jnp.where(jnp.isnan(ends), -jnp.inf, ends).reshape(2, *directions.shape[:-1])
     return Intervals(-ends[0], ends[1])
 
@@ -76,4 +76,4 @@ def attained_intervals(region: Region, directions: Any = None) -> Intervals:
         directions: the vectors c of cᵀθ, shape (…, d); by default the parameters.
     """
     test = rank_test_of(region)
-    return _attained(test, read_directions(directions, test.d))
+    return _attained(test, read_directions(directions, region.names))

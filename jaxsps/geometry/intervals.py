@@ -1,5 +1,6 @@
 """Intervals that are certain to hold a region."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jaxsps.geometry.blocks import region_bounds
 from jaxsps.geometry.depth import inner_point
 from jaxsps.regions.base import Region
 from jaxsps.regions.quadric import Quadrics, quadrics_of
-from jaxsps.runtime.checks import finite_array, vectors
+from jaxsps.runtime.checks import by_name, finite_array, vectors
 from jaxsps.runtime.devices import require_memory
 from jaxsps.runtime.precision import EPSILON, kernel, public
 from jaxsps.runtime.pytree import Array
@@ -22,11 +23,12 @@ class Intervals(NamedTuple):
     upper: Array
 
 
-def read_directions(directions: Any, d: int) -> Array:
+def read_directions(directions: Any, names: Sequence[str]) -> Array:
     """Directions of shape (…, d); by default the parameters themselves."""
     if directions is None:
-        return np.eye(d)
-    return vectors("directions", finite_array("directions", directions), d)
+        return np.eye(len(names))
+    directions = finite_array("directions", by_name("directions", directions, names))
+    return vectors("directions", directions, len(names))
 
 
 def or_empty(quadrics: Quadrics, lower: Array, upper: Array) -> Intervals:
@@ -67,7 +69,7 @@ def intervals(region: Region, directions: Any = None) -> Intervals:
         True
     """
     quadrics = quadrics_of(region, "intervals", "attained_intervals")
-    rows = read_directions(directions, quadrics.d)
+    rows = read_directions(directions, region.names)
     count = rows.size // quadrics.d
     require_memory(
         48 * count * quadrics.m, f"Bounding {count:,} directions", "pass fewer at a time"

@@ -31,7 +31,7 @@ class Segments(NamedTuple):
 
 def in_region(test: RankTest, z: Array) -> Array:
     """Whether each z, of shape (…, d), is inside."""
-    return test.accepts(ranks_of(test, test.estimate + z @ test.unwhiten.T))
+    return test.accepts(ranks_of(test, test.at(z)))
 
 
 def segments(quadrics: Quadrics, origins: Array, directions: Array) -> Segments:

@@ -113,7 +113,8 @@ def extents(sets: Principal, directions: Array) -> tuple[Array, Array]:
     peak = jnp.max(jnp.abs(directions), axis=1)
     along, bounded = components(sets, directions / jnp.where(peak > 0, peak, 1)[:, None])
     level = sets.level[:, None]
-    half = peak * jnp.sqrt(jnp.maximum(level, 0) * jnp.sum(along**2, axis=1))
+    # The root's slope at 0 would make every gradient NaN.
+    half = peak * jnp.sqrt(jnp.maximum(level * jnp.sum(along**2, axis=1), 1e-300))
     half = jnp.where(bounded, half, jnp.where(peak == 0, 0, jnp.inf))
     middle = jnp.where(bounded, sets.center @ directions.T, 0)
     return middle, jnp.where(level < 0, -jnp.inf, half)

@@ -113,7 +113,7 @@ def _draw(test: RankTest, seed: Array, count: int) -> tuple[Array, Cover]:
     order = jnp.arange(count)
     moves = jnp.where(possible & (order >= filled), walk, 0)
     points = _hit_and_run(test, cover, walk_key, points[order % jnp.maximum(filled, 1)], moves)
-    return jnp.where(possible, test.estimate + points @ test.unwhiten.T, jnp.nan), cover
+    return jnp.where(possible, test.at(points), jnp.nan), cover
 
 
 def _read_count(name: str, count: int, least: int, d: int) -> int:

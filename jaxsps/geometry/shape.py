@@ -12,6 +12,7 @@ from jaxsps.geometry.intervals import read_directions
 from jaxsps.geometry.lines import reach, start_point, unit
 from jaxsps.geometry.principal import shadow_forms
 from jaxsps.regions.base import RankTest, Region, coordinate_numbers, rank_test_of
+from jaxsps.regions.general import General
 from jaxsps.regions.quadric import Quadrics, quadrics_of
 from jaxsps.runtime.checks import InputError, whole_number
 from jaxsps.runtime.linalg import invert_triangle, kept_coordinates
@@ -26,7 +27,7 @@ def _boundary(test: RankTest, directions: Array, whitened: bool) -> Array:
     rays = unit(rows if whitened else rows @ invert_triangle(test.unwhiten).T)
     start = start_point(test)[0]
     far, endless = reach(test, jnp.broadcast_to(start, rays.shape), rays)
-    points = test.estimate + (start + jnp.where(endless, 0, far)[:, None] * rays) @ test.unwhiten.T
+    points = test.at(start + jnp.where(endless, 0, far)[:, None] * rays)
     points += jnp.where(endless[:, None] & (steps != 0), jnp.sign(steps) * jnp.inf, 0)
     return points.reshape(directions.shape)
 
@@ -41,7 +42,8 @@ def boundary(region: Region, directions: Any = None, *, count: int = 360) -> Arr
 
     Args:
         directions: shape (…, d). By default, for d = 1 both ways, for d = 2 `count` rays in order
-            around the region, and otherwise `count` rays spread at random.
+            around the region, and otherwise `count` rays spread at random. For a model with an F
+            and an offset, these default rays curve with the region.
 
     Returns:
         The points, shape (…, d).
@@ -52,10 +54,11 @@ def boundary(region: Region, directions: Any = None, *, count: int = 360) -> Arr
     """
     test, count = rank_test_of(region), whole_number("count", count, 1)
     if directions is not None:
-        rays = read_directions(directions, test.d)
+        rays = read_directions(directions, region.names)
         if not is_traced(rays) and not np.any(rays, axis=-1).all():
             raise InputError("directions holds a zero vector, which is no ray: leave it out.")
-        return _boundary(test, rays, False)
+        straight = dataclasses.replace(test, valley=None) if isinstance(test, General) else test
+        return _boundary(straight, rays, False)
     if test.d == 1:
         rays = np.array([[-1.0], [1.0]])
     elif test.d == 2:

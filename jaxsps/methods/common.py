@@ -43,4 +43,5 @@ def region(
 ) -> Region:
     """The region of a test. Its guarantee is the weaker of the model's and the method's."""
     guarantee = guarantee if model.guarantee == "exact" else model.guarantee
-    return Region(test, drawn.source, model.names[: test.d], drawn.confidence, guarantee, method)
+    names = model.names[: test.d]
+    return Region(test, drawn.source, names, drawn.confidence, guarantee, method, model.dynamics)

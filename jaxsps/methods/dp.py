@@ -42,11 +42,12 @@ def dp(
     require_open_loop("dp", model)
     if not isinstance(model, Regression) or model.past_outputs:
         return rebuilt_region("DP", model, drawn)
-    regressors, outputs, names = model.regressors, model.outputs, model.names
+    regressors, outputs = model.regressors, model.outputs
+    names, precision = model.names, model.precision
     if model.dynamics and model.dynamics.offset:
-        regressors, names = regressors[:, :-1], names[:-1]
+        regressors, names, precision = regressors[:, :-1], names[:-1], precision[:-1]
         table = Table(regressors - regressors.mean(axis=0), outputs - outputs.mean())
     else:
         table = Table(regressors, outputs)
-    test = make_quadrics(table, model.precision, drawn.source, drawn.q, names)
+    test = make_quadrics(table, precision, drawn.source, drawn.q, names)
     return region("DP", model, test, drawn)

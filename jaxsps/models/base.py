@@ -17,21 +17,22 @@ class Model:
         outputs: y at each row, shape (n,).
         inputs: the whole input record, shape (samples, inputs), with gaps as zeros; or None.
         reference: likewise the reference of a closed loop; or None.
+        precision: from the dtypes that the data came in, the rounding unit of each parameter's
+            term and then of y, shape (d + 1,).
         names: the name of each parameter.
         rows: which samples the rows are.
         dynamics: orders and delays; None for `linear` and `custom`.
         guarantee: "exact", or "approximate" after a dropped transient or a fitted noise filter.
-        precision: the rounding unit of the dtype that the data came in.
     """
 
     outputs: Array
     inputs: Array | None
     reference: Array | None
+    precision: Array
     names: tuple[str, ...] = static()
     rows: Rows = static()
     dynamics: Dynamics | None = static()
     guarantee: str = static()
-    precision: float = static()
 
     def noise(self, theta: Array) -> Array:
         """The noise that θ implies, shape (n,), with zeros in rows that are not tested."""
@@ -41,9 +42,9 @@ class Model:
         return f"{type(self).__name__}({len(self.rows)} rows; {', '.join(self.names)})"
 
 
-def rounding_floor(precision: Array) -> Array:
-    """Residuals below this share of the data's size are rounding, not noise."""
-    return 8 * precision + 1024 * EPSILON
+def rounding_floor(precision: Array, sizes: Array) -> Array:
+    """A residual below this norm is rounding, given the norm of each term and then of y."""
+    return (precision + 1024 * EPSILON) @ sizes
 
 
 def require_model(model: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import checkify
 
 from jaxsps.models.base import require_rows
 from jaxsps.models.invertible import Invertible, minimise_squares
@@ -37,12 +38,13 @@ class Custom(Invertible):
 
 
 @kernel()
-def _fitted(model: Custom) -> tuple[Array, Array, Array]:
-    """The estimate, the size of its noise, and how far the two maps are from inverses there."""
+def _fitted(model: Custom) -> tuple[Array, Array, Array, checkify.Error]:
+    """The estimate, its noise's size, how far the maps are from inverses, and any stray index."""
+    stray = checkify.checkify(model.noise, checkify.index_checks)(model.estimate)[0]
     estimate, size = minimise_squares(model.noise, model.estimate)
     rebuilt = model.simulate(estimate, model.noise(estimate))
     error = safe_norm(rebuilt - model.outputs) / jnp.maximum(safe_norm(model.outputs), 1e-300)
-    return estimate, size, error
+    return estimate, size, error, stray
 
 
 @public
@@ -96,15 +98,21 @@ def custom(
         rows=Rows.after(0, output.lengths),
         dynamics=None,
         guarantee="exact",
-        precision=output.precision,
+        precision=np.full(d + 1, output.precision),
         estimate=guess,
         tested=np.ones(n, bool),
         noise_map=vector_function("noise(theta, y)", noise, (d, n), (n,)),
         output_map=vector_function("simulate(theta, w)", simulate, (d, n), (n,)),
         delay=whole_number("delay", delay),
     )
-    estimate, size, error = _fitted(model)
+    estimate, size, error, stray = _fitted(model)
     if not is_traced(estimate):
+        # JAX clamps an index past the end, which would silently make another model.
+        if f"shape ({d},)" in (stray.get() or ""):
+            raise InputError(
+                f"noise(theta, y) reads past the {d} entries of initial_guess: give one for each "
+                "parameter."
+            )
         if not np.isfinite(size):
             raise InputError(f"noise(theta, y) is not finite at {guess}: change initial_guess.")
         if not error <= _ROUND_TRIP_TOLERANCE:

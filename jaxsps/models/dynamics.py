@@ -99,8 +99,8 @@ class Dynamics:
         """The position of an input given by name or position; None suits a single input."""
         if which is None and len(self.inputs) == 1:
             return 0
-        if which in self.inputs:
+        if isinstance(which, str) and which in self.inputs:
             return self.inputs.index(which)
-        if isinstance(which, int) and 0 <= which < len(self.inputs):
-            return which
+        if isinstance(which, int | np.integer) and 0 <= which < len(self.inputs):
+            return int(which)
         raise InputError(f"input must be one of {self.inputs} or its position, not {which!r}.")

@@ -85,7 +85,9 @@ def _instruments(model: Regression) -> tuple[Array, Array]:
         def simulate(training: Array) -> Array:
             theta = ridge_fit(model.regressors, model.outputs[:, None], training)[:, 0]
             drive = model.regressors[:, na:] @ theta[na:]
-            past = recurse(stabilised(theta[:na]), drive, np.arange(n), model.regressors[:, :na])[1]
+            # Only the outputs before an experiment's first row hold none of the tested noise.
+            feedback, places = stabilised(theta[:na]), model.rows.places()
+            past = recurse(feedback, drive, places, model.regressors[:, :na])[1]
             return jnp.concatenate([jnp.stack(past, axis=1), known], axis=1)
 
         next_lag = max(first + count for first, count in zip(dynamics.delay, dynamics.nb))

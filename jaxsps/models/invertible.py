@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsps.models.base import Model
+from jaxsps.models.valley import Valley
 from jaxsps.runtime.linalg import safe_norm, solve
 from jaxsps.runtime.precision import kernel
 from jaxsps.runtime.pytree import Array, pytree
@@ -34,6 +35,10 @@ class Invertible(Model):
     def simulate(self, theta: Array, noise: Array) -> Array:
         """The inverse of `recover`."""
         raise NotImplementedError
+
+    def valley(self) -> Valley | None:
+        """The curve that searches in θ must follow, if there is one."""
+        return None
 
     def noise(self, theta: Array) -> Array:
         return jnp.where(self.tested, self.recover(theta, self.outputs), 0)

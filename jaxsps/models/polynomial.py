@@ -16,6 +16,7 @@ from jaxsps.models.invertible import Invertible, minimise_squares
 from jaxsps.models.regression import whole_record
 from jaxsps.models.rows import Rows, Run
 from jaxsps.models.signals import for_each_output, read_beside, required
+from jaxsps.models.valley import Valley
 from jaxsps.runtime.checks import whole_number
 from jaxsps.runtime.precision import kernel, namespace, public
 from jaxsps.runtime.pytree import Array, pytree, static
@@ -35,6 +36,11 @@ class Polynomial(Invertible):
         """The orders and delays."""
         assert self.dynamics is not None
         return self.dynamics
+
+    def valley(self) -> Valley | None:
+        if not (self.structure.offset and any(self.structure.nf)):
+            return None
+        return Valley(jnp.mean(self.rows.lag(self.inputs, 0), axis=0), self.structure)
 
     def _before(self, signal: Array) -> Array:
         """The value that a signal had before each row's run."""
@@ -80,13 +86,14 @@ def _starting_points(model: Polynomial) -> Array:
         fit = ridge_fit(jnp.stack(past + driving, 1), model.outputs[:, None], model.tested)[:, 0]
         theta = jnp.zeros_like(model.estimate)
         theta = theta.at[form.na : form.c.start].set(fit[poles : poles + sum(form.nb)])
-        theta = theta.at[-1].add(form.offset * fit[-1])
         if poles == form.na:
             theta = theta.at[form.a].set(fit[:poles])
         else:
             for which, nf in enumerate(form.nf):
                 theta = theta.at[form.f(which)].set(stabilised(fit[:nf]))
-        starts.append(theta)
+        # Along a valley the last entry is what the offset and the inputs' levels give together.
+        steady = (1 - jnp.sum(theta[form.a])) * jnp.mean(model.outputs)
+        starts.append(theta.at[-1].add(form.offset * (steady if any(form.nf) else fit[-1])))
     return jnp.stack(starts)
 
 
@@ -104,11 +111,18 @@ def _transient(model: Polynomial, theta: Array) -> Array:
 def _fitted(model: Polynomial, lead: int) -> tuple[Array, Array]:
     """The estimate and the tested rows. The second round leaves out the first's transient."""
 
+    valley = model.valley()
+
+    def bent(point: Array) -> Array:
+        return point if valley is None else point + valley.shift(point)
+
     def fit(_: int, state: tuple) -> tuple:
         starts, estimate, tested = state
         trimmed = dataclasses.replace(model, tested=tested)
-        thetas, sizes = jax.lax.map(lambda start: minimise_squares(trimmed.noise, start), starts)
-        estimate = thetas[jnp.argmin(sizes)]
+        thetas, sizes = jax.lax.map(
+            lambda start: minimise_squares(lambda point: trimmed.noise(bent(point)), start), starts
+        )
+        estimate = bent(thetas[jnp.argmin(sizes)])
         if not model.at_rest:
             tested = model.rows.ages() >= lead + _transient(model, estimate)
         return thetas, estimate, tested
@@ -167,6 +181,8 @@ def polynomial(
     lead = 0 if at_rest else reach + form.nd
     require_rows(len(rows.trimmed(lead)), len(form.names))
     exact = at_rest or (form.nc + sum(form.nf) == 0 and rows == whole)
+    precision = np.full(len(form.names) + 1, y.precision)
+    precision[form.a.stop : form.c.start] = max(inputs.precision, y.precision)
     model = Polynomial(
         outputs=namespace(y.values).array(rows.lag(y.values[:, 0], 0)),
         inputs=whole_record(inputs),
@@ -175,7 +191,7 @@ def polynomial(
         rows=rows,
         dynamics=form,
         guarantee="exact" if exact else "approximate",
-        precision=max(inputs.precision, y.precision),
+        precision=precision,
         estimate=np.zeros(len(form.names)),
         tested=rows.ages() >= lead,
         at_rest=at_rest,

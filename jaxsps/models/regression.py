@@ -10,7 +10,7 @@ from jaxsps.models.dynamics import Dynamics
 from jaxsps.models.rows import Rows
 from jaxsps.models.signals import Signal, for_each_output, read_beside, required
 from jaxsps.runtime.checks import InputError
-from jaxsps.runtime.precision import is_traced, namespace, public
+from jaxsps.runtime.precision import EPSILON, is_traced, namespace, public
 from jaxsps.runtime.pytree import Array, pytree, static
 
 
@@ -62,6 +62,17 @@ def whole_record(signal: Signal | None) -> Array | None:
     return np.where(np.isnan(signal.values), 0.0, signal.values)
 
 
+def _term_precision(regressors: Array, own: float, output: float, past_outputs: int) -> Array:
+    """The rounding unit of each term. Any term may have been summed in the output's dtype."""
+    d = regressors.shape[1]
+    if own <= output or own <= EPSILON:
+        return np.full(d + 1, output)
+    # A constant's rounding goes into its coefficient, and leaves no residual.
+    xp = namespace(regressors)
+    rounded = (xp.ptp(regressors, axis=0) > 0) & (np.arange(d) >= past_outputs)
+    return xp.append(xp.where(rounded, own, output), output)
+
+
 def assemble(
     output: Signal,
     rows: Rows,
@@ -92,7 +103,9 @@ def assemble(
         rows=rows,
         dynamics=dynamics,
         guarantee=guarantee,
-        precision=max(precision, output.precision),
+        precision=_term_precision(
+            parts[1], precision, output.precision, dynamics.na if dynamics else 0
+        ),
         regressors=parts[1],
         extra=parts[2],
         instruments=parts[3],

@@ -60,6 +60,11 @@ class Rows:
         """For each row, how many rows of its run come before it."""
         return np.concatenate([np.arange(run.stop - run.start) for run in self.runs])
 
+    def places(self) -> np.ndarray:
+        """For each row, how many rows of its experiment come before it, whatever the gaps."""
+        grouped = itertools.groupby(self.runs, lambda run: run.origin)
+        return np.concatenate([np.arange(len(Rows(tuple(runs)))) for _, runs in grouped])
+
     def lag(self, signal: Array, lag: int, hold: bool = False) -> Array:
         """signal[t − lag] at each row. Before a record it is 0, or with `hold` its first sample."""
         xp = namespace(signal)

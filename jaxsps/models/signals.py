@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsps.runtime.checks import InputError, finite_array, one_of, real_array
+from jaxsps.runtime.checks import InputError, finite_array, in_named_order, one_of, real_array
 from jaxsps.runtime.precision import is_traced, namespace
 from jaxsps.runtime.pytree import Array
 
@@ -233,6 +233,5 @@ def read_record(label: str, data: Any, names: tuple[str, ...]) -> Array:
             f"{label} has shape {signal.values.shape}, but the model has the inputs {names}: "
             f"give shape (samples, {len(names)})."
         )
-    values = finite_array(label, signal.values)
-    named = sorted(signal.names) == sorted(names)
-    return values[:, [signal.names.index(name) for name in names]] if named else values
+    order = in_named_order(label, signal.names, names) if len(names) > 1 else [0]
+    return finite_array(label, signal.values)[:, order]

@@ -62,7 +62,7 @@ def residuals(report: Report, *, axes: Any = None) -> np.ndarray:
     lags = max(min(25, len(errors) // 4), 1)
     limit = 1.96 / np.sqrt(len(errors))
     pair[1].axhspan(-limit, limit, color=FILL, label="95% for white noise")
-    correlation = autocorrelation(errors, report.model.rows.ages(), lags)
+    correlation = autocorrelation(errors, report.model.rows.places(), lags)
     pair[1].bar(np.arange(1, lags + 1), correlation, width=0.35, color=DARK)
     pair[1].set(xlabel="lag", ylabel="autocorrelation")
     pair[1].legend(fontsize="small")

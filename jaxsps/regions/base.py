@@ -3,6 +3,7 @@
 import numbers
 from typing import Any
 
+from jaxsps.models.dynamics import Dynamics
 from jaxsps.perturbations import Perturbation, Source
 from jaxsps.runtime.checks import InputError
 from jaxsps.runtime.precision import public
@@ -47,6 +48,10 @@ class RankTest:
         """How many of the highest ranks are outside."""
         return self.m - self.band[1]
 
+    def at(self, z: Array) -> Array:
+        """The θ at each z, of shape (…, d). The map changes all volumes by the same factor."""
+        return self.estimate + z @ self.unwhiten.T
+
     def accepts(self, ranks: Array) -> Array:
         """Whether ranks lie in the band."""
         return (ranks >= self.band[0]) & (ranks <= self.band[1])
@@ -62,6 +67,7 @@ class Region:
         guarantee: what that probability is, if the model and the method's assumptions on the
             noise are right: "exact", "at least" or "approximate".
         method: the name of the method that made it.
+        dynamics: the orders and delays of its model.
     """
 
     test: RankTest
@@ -70,6 +76,7 @@ class Region:
     confidence: float = static()
     guarantee: str = static()
     method: str = static()
+    dynamics: Dynamics | None = static()
 
     @property
     def estimate(self) -> Array:

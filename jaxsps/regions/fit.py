@@ -93,7 +93,7 @@ def _safe_inverse(factor: Array, norms: Array) -> tuple[Array, Array]:
 
 @kernel()
 def fit_table(table: Table, precision: Array) -> Fit:
-    """Fit a regression whose data were rounded to `precision`."""
+    """Fit a regression whose terms, and then y, have these rounding units."""
     (n, d), p, own = table.regressors.shape, table.tested, table.own
     factor = triangle(table.window, n, table.width)
     norms = safe_norm(factor)
@@ -105,9 +105,10 @@ def fit_table(table: Table, precision: Array) -> Fit:
         to_theta, own_spread = _safe_inverse(reduced[:, :d], norms[own])
         spread = jax.scipy.linalg.block_diag(spread, own_spread)
     estimate = to_theta @ reduced[:, -1]
-    size = norms[-1] + norms[own] @ jnp.abs(estimate)
+    sizes = jnp.append(norms[own] * jnp.abs(estimate), norms[-1])
+    size = jnp.sum(sizes)
     residual = safe_norm(factor[:, -1] - factor[:, own] @ estimate)
-    floor = jnp.where(size > 0, rounding_floor(precision) * size, EPSILON)
+    floor = jnp.where(size > 0, rounding_floor(precision, sizes), EPSILON)
     unit = jnp.maximum(residual / np.sqrt(n), floor)
     return Fit(estimate, reduced[:, :d], to_theta, to_basis, spread, residual, size, floor, unit)
 
@@ -132,6 +133,11 @@ def require_independent(
     shown = ", ".join(others[:5]) + f" and {len(others) - 5} more" * (len(others) > 5)
     fault = f"is linearly dependent on {shown}" if others else "is zero in every row tested"
     remedy = "drop it, lower the order, or excite the system with a richer input"
+    if labels[column] in instruments:
+        remedy = (
+            "the instruments cannot tell the parameters apart. Lower the order, or use a richer "
+            "input or reference"
+        )
     if labels[column] in extras:
         remedy = "the data cannot test for it, so use fewer extra columns or a richer input"
     raise DependentColumns(f"The {labels[column]} {fault}: {remedy}.")

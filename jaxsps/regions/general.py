@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxsps.models.base import Model
 from jaxsps.models.invertible import Invertible
 from jaxsps.models.regression import Regression
+from jaxsps.models.valley import Valley
 from jaxsps.perturbations import Source
 from jaxsps.regions.base import RankTest
 from jaxsps.regions.fit import Fit, Table, fit_table, require_independent
@@ -33,11 +34,20 @@ class General(RankTest):
         quiet: in that unit, the range of the noise's norm. Below it the noise is rounding, so
             every Zᵢ ties; above it the candidate has diverged.
         wins_ties: for each perturbation, whether it ranks before Z₀ when they are equal.
+        valley: the curve that z follows, if the model has one.
     """
 
     unit: Array
     quiet: Array
     wins_ties: Array
+    valley: Valley | None
+
+    def at(self, z: Array) -> Array:
+        straight = super().at(z)
+        if self.valley is None:
+            return straight
+        shift, tangent = jax.linearize(self.valley.shift, jnp.broadcast_to(self.estimate, z.shape))
+        return straight + (self.valley.shift(straight) - shift - tangent(straight - self.estimate))
 
     def rank_values(self, first: Array, others: Array, scale: Array, energy: Array) -> Array:
         """The ranks of Z₀, shape (count,), among the other Zᵢ, shape (m − 1, count).
@@ -122,6 +132,7 @@ def _locate(model: Model, source: Source) -> tuple[dict[str, Array], Array]:
         "unit": fit.unit,
         "quiet": jnp.stack([fit.floor, loudest]) / fit.unit,
         "wins_ties": source.wins_ties(),
+        "valley": model.valley() if isinstance(model, Invertible) else None,
     }
     return fields, fit.spread
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 
 from jaxsps.regions.base import RankTest, Region, rank_test_of
-from jaxsps.runtime.checks import real_array, vectors
+from jaxsps.runtime.checks import by_name, real_array, vectors
 from jaxsps.runtime.chunks import map_rows
 from jaxsps.runtime.devices import on_cpu
 from jaxsps.runtime.precision import namespace, public
@@ -32,7 +32,7 @@ def rank(region: Region, thetas: Any) -> Array:
     correlations it is the rank farthest from the middle.
 
     Args:
-        thetas: candidates, shape (…, d).
+        thetas: candidates, shape (…, d). Labels in pandas that name the parameters are followed.
 
     Returns:
         int32, shape (…).
@@ -42,7 +42,7 @@ def rank(region: Region, thetas: Any) -> Array:
         >>> jaxsps.rank(region, [region.estimate, [0.0, 0.0]]).tolist()
         [1, 100]
     """
-    test = rank_test_of(region)
+    test, thetas = rank_test_of(region), by_name("thetas", thetas, region.names)
     stays_on_device = isinstance(thetas, jax.Array) and not on_cpu()
     candidates = thetas.astype(float) if stays_on_device else real_array("thetas", thetas)
     return ranks_of(test, vectors("thetas", candidates, test.d))

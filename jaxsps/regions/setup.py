@@ -64,7 +64,7 @@ def _build(table: Table, precision: Array, source: Source, q: int) -> tuple[Quad
 
 def make_quadrics(
     table: Table,
-    precision: float,
+    precision: Array,
     source: Source,
     q: int,
     names: Sequence[str],

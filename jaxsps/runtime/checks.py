@@ -1,7 +1,7 @@
 """Errors for bad input. Each names the cause and the remedy."""
 
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -65,6 +65,23 @@ def finite_array(name: str, values: Any) -> Array:
         value = np.atleast_1d(array)[tuple(index)]
         raise InputError(f"{name} holds {value} at row {index[0]}: it must be finite.")
     return array
+
+
+def in_named_order(name: str, labels: Sequence[Any], names: Sequence[str]) -> list[int]:
+    """Where each of `names` is among the labels. Labels that share none of them go by position."""
+    given = list(map(str, labels))
+    if sorted(given) == sorted(names) and len(set(names)) == len(names):
+        return [given.index(one) for one in names]
+    if given != list(names) and set(map(str.casefold, given)) & set(map(str.casefold, names)):
+        raise InputError(f"{name} has the labels {tuple(given)}: they must be {tuple(names)}.")
+    return list(range(len(given)))
+
+
+def by_name(name: str, values: Any, names: Sequence[str]) -> Any:
+    """A pandas object with its last axis in the order of the parameters. Anything else as it is."""
+    if not hasattr(values, "iloc"):
+        return values
+    return values.take(in_named_order(name, values.axes[-1], names), axis=values.ndim - 1)
 
 
 def vectors(name: str, array: Array, size: int) -> Array:

@@ -6,7 +6,7 @@ value after the user changed it. A snapshot traces the function anew, and is cac
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,15 @@ class Program:
     jaxpr: Any = dataclasses.field(compare=False)
     operations: tuple[Any, ...]
     results: Any
+
+    def __deepcopy__(self, _: Any) -> "Program":
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "A model or region made from your own function cannot be pickled: store the data and "
+            "the key, which make it again."
+        )
 
 
 @pytree

@@ -7,7 +7,7 @@ import pytest
 from scipy.signal import lfilter
 
 import jaxsps
-from tests.support import assert_rate_below, record, step_test
+from tests.support import assert_rate, assert_rate_below, record, step_test
 
 U, Y = record(n=300)
 
@@ -183,3 +183,51 @@ def test_analyze_refuses_to_be_traced_and_works_with_x64():
         assert "Order: 2" in str(jaxsps.select_order(U, Y, max_order=4, key=0))
         with pytest.raises(jaxsps.InputError, match="runs on the host"):
             jax.jit(lambda y: jaxsps.analyze(jaxsps.fir(U, y, 2), key=0))(Y)
+
+
+def test_a_float32_input_does_not_blur_a_float64_output():
+    u, y = record(n=400)
+    coarse = u.astype(np.float32)
+    for model in (
+        jaxsps.fir(coarse, y + 1e7, 1, offset=True),
+        jaxsps.arx(coarse, np.roll(y, 2) + 1e7, 1, 2, offset=True),
+        jaxsps.linear(np.float32([np.roll(u, 1), 0 * u + 1]).T, y + 1e7, extra=np.roll(u, 2)),
+    ):
+        assert jaxsps.analyze(model, key=0).verdict == "undermodelled"
+    assert jaxsps.select_order(coarse, y + 1e7, max_order=5, key=0).order == 2
+
+
+def test_noise_a_few_float32_steps_wide_is_noise():
+    u, y = record(n=400, b=(0, 0.2, 0.15), noise=0.05)
+    pressure = (101_325 + y).astype(np.float32)
+    assert jaxsps.analyze(jaxsps.fir(u, pressure, 1, offset=True), key=0).verdict == "undermodelled"
+
+
+@pytest.mark.parametrize("every", [2, 15])
+def test_correlated_noise_is_seen_across_gaps(every):
+    inside, passed = [], []
+    for seed in range(150):
+        u, y = record(seed, 500 * every, input_pole=0.9, noise_pole=0.8 ** (1 / every))
+        y[np.arange(len(y)) % every > 0] = np.nan
+        model = jaxsps.fir(u, y, 2, offset=True, gaps="drop")
+        taps = jaxsps.prefilter(model).noise_filter
+        assert taps.sum() == pytest.approx(0.8, abs=0.2)
+        if len(taps) == 1:
+            report = jaxsps.analyze(model, key=seed)
+            assert report.guarantee == "approximate" and "never changes" not in repr(report)
+            inside.append(jaxsps.contains(report.region, [0.75, -0.3, 0]))
+            passed.append(report.trusted)
+    assert_rate(inside, 0.95)
+    assert np.mean(passed) > 0.9
+
+
+def test_arx_experiments_at_far_apart_levels_give_finite_intervals():
+    rng = np.random.default_rng(0)
+    for seed in range(10):
+        inputs = [level + rng.normal(size=360) for level in (0, 50, -30, 80)]
+        outputs = [
+            lfilter([1], [1, -0.9], np.roll(u, 1) + 0.3 * rng.normal(size=360)) for u in inputs
+        ]
+        model = jaxsps.arx([u[300:] for u in inputs], [y[300:] for y in outputs], 1, 1, offset=True)
+        lower, upper = jaxsps.analyze(model, key=seed).intervals
+        assert 0.8 < lower[0] < upper[0] < 1

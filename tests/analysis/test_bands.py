@@ -1,6 +1,7 @@
 import control
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import freqz, lfilter
 from scipy.stats import f
@@ -182,3 +183,34 @@ def test_the_classical_ellipsoid_follows_the_textbook():
     np.testing.assert_allclose(found.center, theta)
     np.testing.assert_allclose(found.matrix, model.regressors.T @ model.regressors / n)
     assert found.level == pytest.approx(3 * squares / (n - 3) * f.ppf(0.9, 3, n - 3) / n)
+
+
+def test_labels_are_followed_or_refused():
+    u, y = record()
+    model = jaxsps.fir({"heater": u, "fan": u[::-1]}, y, 1)
+    region, new = jaxsps.sps(model, key=0), {"fan": np.zeros(3), "heater": np.ones(3)}
+    assert jaxsps.prediction_band(region, model, new).estimate[-1] == region.estimate[0]
+    with pytest.raises(jaxsps.InputError, match="they must be"):
+        jaxsps.prediction_band(region, model, {"fan": np.zeros(3), "Heater": np.ones(3)})
+    backward = pd.Series(region.estimate, region.names)[::-1]
+    assert jaxsps.rank(region, backward) == jaxsps.rank(region, backward.to_frame().T) == 1
+    assert jaxsps.intervals(region, backward) == jaxsps.intervals(region, region.estimate)
+    assert jaxsps.static_gain(region, model, input=np.int64(1)).estimate == region.estimate[1]
+
+
+def test_a_model_with_another_pole_is_refused():
+    slow, fast = (jaxsps.laguerre(*record(n=200), 2, pole) for pole in (0.5, 0.1))
+    with pytest.raises(jaxsps.InputError, match="another pole"):
+        jaxsps.static_gain(jaxsps.sps(fast, key=0), slow)
+
+
+def test_a_step_band_has_the_gradient_of_finite_differences():
+    u, y = record()
+
+    def top(y):
+        model = jaxsps.fir(u, y, 2)
+        return jaxsps.response_band(jaxsps.sps(model, key=0), model, "step", [0, 2]).upper.sum()
+
+    with jax.enable_x64(True):
+        slope = jax.jit(jax.grad(top))(y) @ u
+        assert slope == pytest.approx((top(y + 1e-6 * u) - top(y - 1e-6 * u)) / 2e-6, rel=1e-5)

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -89,3 +92,31 @@ def test_a_function_that_reads_a_changed_variable_is_not_stale():
 def test_bad_custom_models_are_named(noise, simulate, message):
     with pytest.raises(jaxsps.InputError, match=message):
         jaxsps.custom(noise, simulate, U[:50], [0.0])
+
+
+def test_a_guess_with_too_few_entries_is_refused():
+    with pytest.raises(jaxsps.InputError, match="reads past the 1 entries"):
+        jaxsps.custom(
+            lambda t, y: y - t[0] * U - t[1], lambda t, w: w + t[0] * U + t[1], U + E, [1.0]
+        )
+
+
+def test_a_custom_model_copies_and_says_why_it_does_not_pickle():
+    model = gain_model(U[:50], U[:50] + E[:50])
+    assert copy.deepcopy(model).estimate == model.estimate
+    with pytest.raises(TypeError, match="store the data and the key"):
+        pickle.dumps(model)
+
+
+def test_an_inputs_level_changes_nothing_but_the_offset():
+    u, y = U[:400], lfilter([0, 1], [1, -0.7], U[:400]) + E[:400]
+    centred, raised = (
+        jaxsps.analyze(jaxsps.polynomial(u + level, y, nb=1, nf=1, offset=True), key=0)
+        for level in (0, 1e4)
+    )
+    np.testing.assert_allclose(raised.estimate[:2], centred.estimate[:2], rtol=1e-6)
+    np.testing.assert_allclose(
+        np.array(raised.intervals)[:, :2], np.array(centred.intervals)[:, :2], rtol=1e-4
+    )
+    assert raised.intervals.lower[2] < -1e4 / 0.3 < raised.intervals.upper[2]
+    assert jaxsps.contains(raised.region, jaxsps.sample(raised.region, 20, key=0)).all()

@@ -56,6 +56,10 @@ def dynamics_of(region: Region, model: Model) -> Dynamics:
             f"The region is in {region.names} and the model in {model.names}: pass the model that "
             "the region was made from."
         )
+    if region.dynamics != model.dynamics:
+        raise InputError(
+            "The region was made from a model with another pole, delay or output: pass that model."
+        )
     return model.dynamics
 
 

@@ -1,0 +1,26 @@
+"""The curve along which an offset cancels the steady response to the inputs' mean levels."""
+
+import jax.numpy as jnp
+
+from jaxsps.models.dynamics import Dynamics
+from jaxsps.runtime.pytree import Array, pytree, static
+
+
+@pytree
+class Valley:
+    """With an F, good fits lie along offset = constant − Σ level · B(1)/F(1).
+
+    Far from zero input that valley is narrow and curved, so searches must follow it.
+    """
+
+    levels: Array
+    dynamics: Dynamics = static()
+
+    def shift(self, thetas: Array) -> Array:
+        """For θ of shape (…, d), the change in θ that cancels the steady response."""
+        form = self.dynamics
+        steady = sum(
+            level * thetas[..., form.b(j)].sum(-1) / (1 - thetas[..., form.f(j)].sum(-1))
+            for j, level in enumerate(self.levels)
+        )
+        return jnp.zeros_like(thetas).at[..., -1].set(-steady)
