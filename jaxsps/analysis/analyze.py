@@ -8,8 +8,9 @@ from typing import Any, overload
 
 import numpy as np
 
+from jaxsps.analysis.bands.gain import static_gain
 from jaxsps.analysis.diagnostics import Diagnostics, diagnose
-from jaxsps.analysis.excitation import excitation_notes
+from jaxsps.analysis.excitation import STUCK, excitation_notes
 from jaxsps.analysis.noise import require_host, treat_noise
 from jaxsps.analysis.report import Report, Reports
 from jaxsps.geometry.attained import attained_intervals
@@ -26,7 +27,13 @@ from jaxsps.regions.quadric import quadrics_of
 from jaxsps.runtime.checks import probability
 from jaxsps.runtime.precision import public, to_host
 
-_ONLY_ROUNDING = "The residuals are only rounding errors."
+_ONLY_ROUNDING = (
+    "The residuals are only rounding errors. On measured data, the sensor may be too coarse."
+)
+_UNBOUNDED = (
+    "An infinite end means that too few parts of the record bear on that parameter. Use more input "
+    "changes, more rows or fewer parameters."
+)
 _NOT_REJECTED = (
     "The extra columns show nothing that the model lacks, which does not prove it adequate."
 )
@@ -38,7 +45,9 @@ def explaining_excitation(model: Model) -> Iterator[None]:
     try:
         yield
     except DependentColumns as error:
-        raise DependentColumns(" ".join([str(error), *excitation_notes(model)])) from None
+        stuck = np.ptp(np.asarray(model.outputs)) == 0
+        causes = [STUCK] if stuck else [str(error), *excitation_notes(model)]
+        raise DependentColumns(" ".join(causes)) from None
 
 
 def _surplus_as_extra(model: Regression) -> Regression:
@@ -79,7 +88,14 @@ def _verdict(
 
 def _intervals_and_gains(region: Region, model: Model) -> tuple[Intervals, dict[str, Any]]:
     d, dynamics = len(region.names), model.dynamics
-    inputs = dynamics.inputs if dynamics and not dynamics.na else ()
+    inputs = dynamics.inputs if dynamics else ()
+    if dynamics and dynamics.na:
+        bands = {name: static_gain(region, model, input=name) for name in inputs}
+        return to_host(intervals(region)), {
+            name: (float(band.estimate), float(band.lower), float(band.upper))
+            for name, band in bands.items()
+        }
+    # A gain that is linear in θ is one more direction, and compiles nothing more.
     rows = [
         frequency_rows(dynamics, j, np.zeros(1), d).b.real for j in range(len(inputs)) if dynamics
     ]
@@ -106,6 +122,8 @@ def _report(original: Model, noise: str, **options: Any) -> Report:
         else:
             verdict, reason, p_value = _verdict(model, found, **options)
         ends, gains = _intervals_and_gains(region, model)
+        if np.isinf(ends).any():
+            found = found._replace(notes=(*found.notes, _UNBOUNDED))
     else:
         region = sps(model, **options)
         ends, verdict = attained_intervals(region), "not tested"
@@ -115,6 +133,8 @@ def _report(original: Model, noise: str, **options: Any) -> Report:
         elif np.any(np.greater(*ends)):
             verdict = "inconclusive"
             reason = "The search found no point of the region. Try other orders, or another start."
+    if STUCK in found.doubts:
+        verdict, reason = "inconclusive", STUCK
     return Report(model, region, ends, OrderedDict(gains), found, verdict, reason, p_value)
 
 

@@ -123,5 +123,7 @@ def select_delay(
     if order is None and model != "laguerre":
         found["guarantee"] = "approximate"
     chosen = int(np.flatnonzero(~found["rejected"])[-1])
-    found["notes"] += ("The delay may be longer still: raise max_delay.",) * (chosen == max_delay)
+    found["notes"] += ("The delay may be longer still: raise the maximum delay.",) * (
+        chosen == max_delay
+    )
     return DelayScan("delay", np.arange(longest + 1), chosen=chosen, **found)

@@ -7,6 +7,7 @@ import numpy as np
 from jaxsps.analysis.noise import unit_columns
 from jaxsps.models.base import Model
 
+STUCK = "The output never changes: check the sensor, or move the input further."
 _FEW_SWITCHES = 10
 _ONE_PEAK = 0.98
 _TOGETHER = 0.98

@@ -56,7 +56,8 @@ def select_order(
     Args:
         model: "fir", "laguerre" (give `pole`), or "arx", where the order is both na and nb.
         offset: on by default here, since a missing offset would reject every order.
-        noise: as for `analyze`. A filter is fitted once, on the longest model.
+        noise: as for `analyze`. A filter is fitted once: on the longest model, or for ARX on the
+            order that an unfiltered scan finds.
 
     The other arguments are those of `arx` and `sps`.
 
@@ -75,12 +76,16 @@ def select_order(
     widest, steps = nested(top)
     if model == "arx" and (most := _identifiable_poles(widest, steps)) < top:
         widest, steps = nested(most)
-    found = run_scan(widest, steps, key, confidence, m, noise)
-    orders = np.arange(1, steps.max() + 1)
+    orders, pilot = np.arange(1, steps.max() + 1), None
+    if model == "arx" and noise == "auto":
+        # Needless poles leave the instrumental estimate adrift, and colour its residuals.
+        rejected = run_scan(widest, steps, key, confidence, m, "independent")["rejected"]
+        pilot = nested(next(map(int, orders[~rejected]), len(orders)))[0]
+    found = run_scan(widest, steps, key, confidence, m, noise, pilot)
     chosen = next(map(int, orders[~found["rejected"]]), None)
     advice = (
         "The shortest order not rejected can still truncate the static gain: take the gain from a "
         "longer model."
     )
-    found["notes"] += (advice if chosen else "Raise max_order, or check the delay.",)
+    found["notes"] += (advice if chosen else "Raise the maximum order, or check the delay.",)
     return OrderScan("order", orders, chosen=chosen, **found)

@@ -42,7 +42,7 @@ class Report(Printed):
         model: the model that was tested: after any filter, and with any instruments.
         region: the SPS region; for an ARX model, the IV-SPS region.
         intervals: bounds on the region if it is quadric, and otherwise attained intervals.
-        gains: (estimate, lower, upper) of each input's static gain, where it is linear in θ.
+        gains: (estimate, lower, upper) of each input's static gain, for a quadric region.
         verdict: "undermodelled", "not rejected", "inconclusive", "exact fit" or "not tested".
         reason: why.
         p_value: for "the model matches", never below the true one; None if it was not tested.
@@ -123,7 +123,7 @@ class Report(Printed):
                 "Residuals",
                 f"whiteness p = {found.whiteness:.2g}{after}; symmetry p = {found.symmetry:.2g}.",
             ),
-            *(("Note", note) for note in found.notes),
+            *(("Note", note) for note in (*found.doubts, *found.notes) if note not in self.reason),
         ]
         experiments = self.model.rows.experiments
         title = (

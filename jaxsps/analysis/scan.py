@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsps.analysis.analyze import explaining_excitation
 from jaxsps.analysis.diagnostics import diagnose
-from jaxsps.analysis.noise import treat_noise, unit_columns
+from jaxsps.analysis.noise import filtered, treat_noise, unit_columns
 from jaxsps.analysis.report import describe_noise
 from jaxsps.analysis.text import Printed, Sheet
 from jaxsps.geometry.nested import nested_depths
@@ -20,6 +20,7 @@ from jaxsps.models.regression import Regression
 from jaxsps.regions.fit import Table
 from jaxsps.regions.setup import make_quadrics
 from jaxsps.runtime.checks import InputError, one_of
+from jaxsps.runtime.precision import to_host
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +33,7 @@ class Scan(Printed):
         rejected: for each, whether its region is certified empty.
         chosen: the simplest that is not rejected, or None.
         guarantee: "exact" or "approximate", for the chance of choosing too rich a model.
+        trusted: false if the checks behind a report's "inconclusive" fail: see `notes`.
     """
 
     subject: str
@@ -41,6 +43,7 @@ class Scan(Printed):
     chosen: int | None
     confidence: float
     guarantee: str
+    trusted: bool
     rows: int
     noise: str
     notes: tuple[str, ...]
@@ -52,10 +55,11 @@ class Scan(Printed):
             table.append([str(value), f"{p_value:.3g}", state])
         fault = "long" if self.subject == "order" else "short"
         bound = "about" if self.guarantee == "approximate" else "at most"
+        found = f"{self.chosen}" + ", but inconclusive: not to be trusted" * (not self.trusted)
         remarks = [
             (
                 self.subject.title(),
-                "none: all are rejected." if self.chosen is None else f"{self.chosen}.",
+                "none: all are rejected." if self.chosen is None else f"{found}.",
             ),
             (
                 "Risk",
@@ -68,11 +72,12 @@ class Scan(Printed):
 
     def to_dict(self) -> dict[str, Any]:
         """The scan in plain values, ready for JSON."""
+        plain = ("confidence", "guarantee", "trusted", "rows", "noise")
         return {
             self.subject: self.chosen,
             f"{self.subject}s": self.candidates.tolist(),
             "p_values": self.p_values.tolist(),
-            **{name: getattr(self, name) for name in ("confidence", "guarantee", "rows", "noise")},
+            **{name: getattr(self, name) for name in plain},
             "notes": list(self.notes),
         }
 
@@ -82,10 +87,10 @@ def widest_model(
 ) -> Regression:
     one_of("model", kind, ("fir", "laguerre", "arx"))
     if (pole is None) == (kind == "laguerre"):
-        raise InputError('Give pole with model="laguerre", and only with it.')
+        raise InputError("Give a pole for a Laguerre model, and for no other.")
     if pole is not None:
         if reference is not None:
-            raise InputError('reference is for model="arx" or "fir".')
+            raise InputError("A reference is for an ARX or a FIR model, not a Laguerre one.")
         widest = laguerre(u, y, nb, pole, **options)
     else:
         widest = arx(u, y, na * (kind == "arx"), nb, reference=reference, **options)
@@ -102,22 +107,28 @@ def entry_steps(model: Regression, outputs: Sequence[int], terms: Sequence[int])
 
 
 def run_scan(
-    widest: Regression, steps: np.ndarray, key: Any, confidence: float, m: int | None, noise: str
+    widest: Regression,
+    steps: np.ndarray,
+    key: Any,
+    confidence: float,
+    m: int | None,
+    noise: str,
+    pilot: Regression | None = None,
 ) -> dict[str, Any]:
-    """Test the models whose columns have entered by step 1, 2, …, all from one pass."""
+    """Test the models whose columns have entered by step 1, 2, …, all from one pass.
+
+    The noise is judged on the `pilot`, which by default is the widest model.
+    """
     one_of("noise", noise, ("auto", "independent"))
-    model, block, treatment, notes = (
-        with_instruments(widest),
-        1,
-        "taken as independent.",
-        tuple[str, ...](),
-    )
+    model, block, treatment = with_instruments(widest), 1, "taken as independent."
+    doubts = notes = tuple[str, ...]()
     if noise == "auto":
-        treated = treat_noise(widest, noise)
-        assert isinstance(treated.model, Regression)
-        found = diagnose(widest, treated)
-        model, block, treatment = treated.model, treated.block, describe_noise(found)
-        notes = (*found.doubts, *found.notes)
+        treated = treat_noise(pilot or widest, noise)
+        found = diagnose(pilot or widest, treated)
+        block, treatment = treated.block, describe_noise(found)
+        doubts, notes = found.doubts, found.notes
+        model = filtered(to_host(model), found.noise_filter)
+        model = dataclasses.replace(model, guarantee=treated.model.guarantee)
     drawn, arranged = draw(model, key, None, confidence, m, block), np.argsort(steps, kind="stable")
     table = Table(model.regressors[:, arranged], model.outputs, model.extra, model.instruments)
     names, precision = [model.names[j] for j in arranged], model.precision[np.append(arranged, -1)]
@@ -131,7 +142,8 @@ def run_scan(
         "guarantee": model.guarantee,
         "rows": len(model.rows),
         "noise": treatment,
-        "notes": notes,
+        "trusted": not doubts,
+        "notes": (*doubts, *notes),
     }
 
 

@@ -42,7 +42,7 @@ Reference = Annotated[
 ]
 Delays = Annotated[
     list[int] | None,
-    typer.Option(min=0, help="The first lag, 1 by default. Once, or once for each input."),
+    typer.Option(min=0, metavar="N", help="The first lag (1). Once, or for each input."),
 ]
 Extra = Annotated[int, typer.Option(min=0, help="Further lags with which to test the model.")]
 Confidence = Annotated[float, typer.Option(help="The level, between 0 and 1.")]
@@ -88,7 +88,7 @@ def _signals(
     """The named columns of each group: inputs, outputs and references."""
     if decimal is not None:
         one_of("--decimal", decimal, ".,")
-    table = read_table(file, sheet)
+    table = read_table(file, sheet).headed_by(groups[0][0])
     columns = [[table.find(wanted) for wanted in group] for group in groups]
     used = [column for group in columns for column in group]
     if twice := [column for column in used if used.count(column) > 1]:
@@ -104,7 +104,9 @@ def _signals(
     return [dict(named[column] for column in group) or None for group in columns]
 
 
-def _each(values: list[int] | None) -> Any:
+def _each(option: str, values: list[int] | None, inputs: list[str]) -> Any:
+    if values and len(values) not in (1, len(inputs)):
+        raise InputError(f"Give {option} once, or once for each of the {len(inputs)} input(s).")
     return 1 if not values else values[0] if len(values) == 1 else values
 
 
@@ -114,7 +116,8 @@ def fit(
     inputs: Inputs,
     outputs: Outputs,
     order: Annotated[
-        list[int], typer.Option(min=1, help="Input terms. Once, or once for each input.")
+        list[int],
+        typer.Option(min=1, metavar="N", help="How many input lags (nb). Once, or for each input."),
     ],
     na: Annotated[int, typer.Option(min=0, help="Past outputs, for an ARX model.")] = 0,
     delay: Delays = None,
@@ -141,8 +144,8 @@ def fit(
                 u,
                 y,
                 na,
-                _each(order),
-                delay=_each(delay),
+                _each("--order", order, inputs),
+                delay=_each("--delay", delay, inputs),
                 extra=extra,
                 offset=offset,
                 reference=r,
@@ -169,6 +172,7 @@ def choose_order(
     find_delay: Annotated[
         bool, typer.Option("--find-delay", help="Test the delays first, and use the one found.")
     ] = False,
+    max_delay: Annotated[int, typer.Option(min=1, help="The longest delay to test.")] = 10,
     extra: Extra = 1,
     reference: Reference = None,
     confidence: Confidence = 0.95,
@@ -199,8 +203,10 @@ def choose_order(
                 noise=noise,
                 gaps="drop" if drop_gaps else "error",
             )
-            delays = jaxsps.select_delay(u, y, **options) if find_delay else None
-            first: Any = _each(delay) if delays is None else delays.delay
+            delays = (
+                jaxsps.select_delay(u, y, max_delay=max_delay, **options) if find_delay else None
+            )
+            first: Any = _each("--delay", delay, inputs) if delays is None else delays.delay
             orders = jaxsps.select_order(
                 u, y, max_order=max_order, delay=first, extra=extra, **options
             )

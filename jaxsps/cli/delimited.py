@@ -12,6 +12,29 @@ from jaxsps.cli.layout import SAMPLE_ROWS, Layout, filled_width, find_layout, is
 from jaxsps.cli.table import Table, table_of
 from jaxsps.runtime.checks import InputError
 
+# A spreadsheet's errors, such as #N/A and #DIV/0!, are cells.
+_COMMENT = re.compile(r"[ \t]*(%|#(?!N/A|[A-Z/0]+[!?]))")
+_WRAPPED_CELL = re.compile(r'(?<![^,;\t\n])"[^"\n]*\n[^"]*"(?=[,;\t\n])')
+_HEADER_LENGTH = 10_000
+
+
+def _lines(text: str) -> list[str]:
+    """The lines, with wrapped names joined and comments emptied. A comment may be the header."""
+    top = _WRAPPED_CELL.sub(lambda cell: cell[0].replace("\n", " "), text[:_HEADER_LENGTH])
+    lines = (top + text[_HEADER_LENGTH:]).split("\n")
+    if "#" not in text and "%" not in text:
+        return lines
+    plain = ["" if _COMMENT.match(line) else line for line in lines]
+    first = next((n for n, line in enumerate(plain) if line.strip()), None)
+    if first is None or not re.search(r"\d", "".join(plain[first:][:SAMPLE_ROWS])):
+        return lines
+    for n in reversed(range(first)):
+        cells = re.split("[,;\t]" if re.search("[,;\t]", lines[n]) else " ", lines[n].lstrip("#% "))
+        if any(map(is_number, cells)):
+            break
+        plain[n] = lines[n]
+    return plain
+
 
 def _split(lines: list[str], delimiter: str | None) -> list[list[str]]:
     if delimiter is None:
@@ -50,7 +73,7 @@ def _require_decimal_points(sample: list[list[str]], layout: Layout) -> None:
     whole = not any(
         "." in cell and is_number(cell) for row in sample[layout.start :] for cell in row
     )
-    named = max(map(filled_width, layout.headers), default=above[-1] if above and whole else 0)
+    named = above[-1] if above and whole else 0
     if 1 < named <= layout.numeric[-1]:
         raise InputError(
             f"The header has {named} names, but the rows have {layout.width} cells. If commas are "
@@ -67,16 +90,18 @@ def read_delimited(path: Path) -> Table:
         raise InputError("The file is not UTF-8 text: save it again as CSV UTF-8.") from None
     if "\0" in text:
         raise InputError("The file is not UTF-8 text: save it again as CSV UTF-8.")
-    lines = text.split("\n", SAMPLE_ROWS)
+    lines = _lines(text)
     delimiter = _delimiter(lines[:SAMPLE_ROWS])
     sample = _split(lines[:SAMPLE_ROWS], delimiter)
     layout = _layout(sample, ragged=delimiter is None)
     named = max(map(filled_width, layout.headers), default=0)
     if delimiter == ",":
         _require_decimal_points(sample, layout)
+    space = " " if delimiter else None
+    filled = [n for n in range(layout.start, len(lines)) if lines[n].strip(space)]
     try:
         frame = pd.read_csv(
-            io.BytesIO("\n".join(lines[layout.start :]).encode()),
+            io.BytesIO("\n".join([lines[n] for n in filled]).encode()),
             sep=delimiter or r"\s+",
             names=range(max(map(len, sample[layout.start :])) + 1),
             index_col=False,
@@ -87,9 +112,9 @@ def read_delimited(path: Path) -> Table:
         )
     except pd.errors.ParserError as error:
         line = re.search(r"line (\d+)", str(error))
-        where = f"Line {int(line[1]) + layout.start}" if line else "A line"
+        where = f"Line {filled[int(line[1]) - 1] + 1}" if line else "A line"
         raise InputError(f"{where} has too many cells, or an unclosed quote: correct it.") from None
-    table = table_of(frame.to_numpy(), layout, point_may_group=delimiter == ";")
+    table = table_of(frame.to_numpy(), np.add(filled, 1), layout, point_may_group=delimiter == ";")
     return _squared(
         table, max(layout.width, named), layout.numeric[-1] if delimiter is None else None
     )

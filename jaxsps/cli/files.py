@@ -1,6 +1,6 @@
 """Read a table from delimited text, a spreadsheet, or a MATLAB or NumPy file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,8 @@ def _read_sheet(path: Path, sheet: str | None) -> Table:
         for name in book.sheet_names if sheet is None else [sheet]:
             cells = pd.read_excel(book, name, header=None, dtype=object, na_filter=False).to_numpy()
             if layout := find_layout([list(map(str, row)) for row in cells[:SAMPLE_ROWS]], False):
-                found[name] = table_of(cells[layout.start :], layout)
+                lines = np.arange(layout.start, len(cells)) + 1
+                found[name] = table_of(cells[layout.start :], lines, layout)
     if len(found) != 1:
         choice = f"The sheets {list(found)} all hold numbers: choose one with --sheet."
         raise InputError(choice if found else "No sheet holds a table of numbers.")
@@ -48,6 +49,15 @@ def _from_arrays(arrays: Mapping[str, Any]) -> Table:
     return Table(list(columns.values()), [list(columns)], np.arange(1, longest + 1))
 
 
+def _fields(struct: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    """The arrays in nested structs, as `outer.inner.name`."""
+    for name, value in struct.items():
+        if isinstance(value, dict):
+            yield from _fields(value, f"{prefix}{name}.")
+        elif isinstance(value, np.ndarray) and not name.startswith("__") and not value.dtype.names:
+            yield prefix + name, value
+
+
 def _read_matlab(path: Path) -> Table:
     from scipy.io import loadmat
 
@@ -55,13 +65,7 @@ def _read_matlab(path: Path) -> Table:
         variables = loadmat(path, simplify_cells=True)
     except NotImplementedError:
         raise InputError("MATLAB 7.3 files are not read: save it again with -v7.") from None
-    arrays = {}
-    for name, value in variables.items():
-        fields = value.items() if isinstance(value, dict) else [("", value)]
-        for field, part in fields:
-            if isinstance(part, np.ndarray) and not name.startswith("__") and not part.dtype.names:
-                arrays[f"{name}.{field}" if field else name] = part
-    return _from_arrays(arrays)
+    return _from_arrays(dict(_fields(variables)))
 
 
 def _read_numpy(path: Path) -> Table:

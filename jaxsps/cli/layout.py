@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d+)*\.?|[.,]\d+)([eEdD][-+]?\d+)?|[-+]?inf(inity)?", re.I)
+_STARTS_AS_NUMBER = re.compile(r"\s*[-+−]?[.,]?\d")
 SAMPLE_ROWS = 300
 MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none"})
 
 
 class Layout(NamedTuple):
-    """Where the data start, how many cells a row has, and the header rows above, top first."""
+    """Where the data start, how many cells a row has, and the header rows, likeliest first."""
 
     start: int
     width: int
@@ -25,6 +26,16 @@ def is_number(cell: str) -> bool:
 
 def _is_text(cell: str) -> bool:
     return cell.strip().lower() not in MISSING and not is_number(cell)
+
+
+def is_numbered(cells: Sequence[str]) -> bool:
+    """Whether nearly all of these cells are numbers, dates or times."""
+    return 5 * sum(_STARTS_AS_NUMBER.match(cell) is not None for cell in cells) > 4 * len(cells)
+
+
+def is_label(cell: str) -> bool:
+    """Whether a cell is text that is neither a date nor a time."""
+    return _is_text(cell) and _STARTS_AS_NUMBER.match(cell) is None
 
 
 def filled_width(row: Sequence[str]) -> int:
@@ -57,18 +68,24 @@ def find_layout(rows: Sequence[Sequence[str]], ragged: bool) -> Layout | None:
     def is_header(row: Sequence[str]) -> bool:
         # Only an index column goes without a name.
         enough = count(row, _is_text) >= max(len(numeric) - 1, min(len(numeric), 2))
-        return is_words(row) and enough and not (ragged and len(row) != width)
+        # A row that is short, or that skips a column and runs on, would name the wrong columns.
+        skips = filled_width(row) > width and not all(cell.strip() for cell in row[1:width])
+        aligned = len(row) == width if ragged else len(row) > numeric[-1] and not skips
+        return is_words(row) and enough and aligned
 
-    complete = (
-        n
-        for n, row in enumerate(rows)
-        if count(row, is_number) == len(numeric) and not is_words(row)
-    )
-    first = next(complete, None)
-    if first is None or not numeric:
+    def is_sample(row: Sequence[str]) -> bool:
+        complete = count(row, is_number) == len(numeric) and not is_words(row)
+        return complete and not (numbered and is_label(row[0]))
+
+    numbered = is_numbered([row[0] for row in body])
+    first = next((n for n, row in enumerate(rows) if numeric and is_sample(row)), None)
+    if first is None:
         return None
     start = 1 + max((n for n in range(first) if is_words(rows[n])), default=-1)
-    headers = [[cell.strip() for cell in row] for row in rows[:start] if is_header(row)]
+    found = [n for n in range(start) if is_header(rows[n])]
+    # Names come first in the last block of such rows: units follow them, and titles stand apart.
+    block = max((n for n in found if n - 1 not in found), default=0)
+    headers = [[cell.strip() for cell in rows[n]] for n in sorted(found, key=lambda n: n < block)]
     if headers:
         headers[0][0] = headers[0][0].lstrip("#% ")
     return Layout(start, width, numeric, headers)

@@ -9,8 +9,8 @@ from jaxsps.geometry.principal import Principal, extents, principal
 from jaxsps.regions.quadric import Quadrics
 from jaxsps.runtime.chunks import map_chunks
 from jaxsps.runtime.devices import chunk_length
-from jaxsps.runtime.linalg import qth_largest
 from jaxsps.runtime.pytree import Array
+from jaxsps.runtime.selection import qth_largest
 
 
 def map_blocks(question: Callable[[Principal], Any], quadrics: Quadrics, width: int = 0) -> Any:

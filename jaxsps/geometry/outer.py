@@ -11,9 +11,9 @@ from jaxsps.regions.quadric import Quadrics, quadrics_of
 from jaxsps.runtime.checks import whole_number
 from jaxsps.runtime.chunks import map_chunks
 from jaxsps.runtime.devices import chunk_length, require_memory
-from jaxsps.runtime.linalg import qth_largest
 from jaxsps.runtime.precision import kernel, public
 from jaxsps.runtime.pytree import Array, pytree
+from jaxsps.runtime.selection import qth_largest
 
 _SMALLEST_SCREENED = 8  # Below this dimension, solving every block costs less than choosing some.
 

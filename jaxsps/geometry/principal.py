@@ -62,7 +62,7 @@ def spectrum(forms: Array, rounding: Array) -> Spectrum:
     size = 1 + jnp.linalg.norm(slope, axis=1) + jnp.sqrt(jnp.abs(constant))
     slides = jnp.linalg.norm(jnp.where(flat, slope, 0), axis=1) > leak * size
     # A negative curvature, a slope along a flat axis, or any doubt makes the set everything.
-    known = finite & (gap >= _SMALLEST_GAP) & ~slides
+    known = finite & jnp.all(curvature >= _SMALLEST_GAP, axis=1) & ~slides
     curvature = jnp.where(known[:, None], curvature, 1)
     slope = jnp.where(flat, 0, slope)
     level = _padded_level(jnp.sum(slope**2 / curvature, axis=1), constant, delta)

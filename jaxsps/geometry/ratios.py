@@ -8,8 +8,8 @@ import numpy as np
 from jaxsps.geometry.blocks import common_bounds, map_blocks
 from jaxsps.geometry.principal import Principal, components
 from jaxsps.regions.quadric import Quadrics
-from jaxsps.runtime.linalg import qth_largest
 from jaxsps.runtime.pytree import Array
+from jaxsps.runtime.selection import qth_largest
 
 _SIDES = 32
 NORMALS = np.exp(2j * np.pi * np.arange(_SIDES) / _SIDES)[:, None]

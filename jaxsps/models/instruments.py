@@ -52,6 +52,17 @@ def _has_full_rank(columns: Array) -> Array:
     return jnp.all(jnp.diag(cholesky(scaled.T @ scaled)) > _LEAST_PIVOT)
 
 
+def _smoothed(columns: Array, places: np.ndarray) -> Array:
+    """Each column through a low-pass filter about as slow as itself, and faster for each next one.
+
+    The lags of a step differ in one row only, which is too few to tell poles apart.
+    """
+    centred = _scaled(columns - jnp.mean(columns, axis=0))[0]
+    memory = jnp.clip(jnp.sum(centred[1:] * centred[:-1], axis=0), 0, 1)
+    poles = memory ** (4.0 * np.arange(1, columns.shape[1] + 1) ** 2)
+    return recurse(poles[None], (1 - poles) * columns, places, columns[:, None])[0]
+
+
 def _split_fit(
     exciting: Array, least_rows: int, predict: Callable[[Array], Array], fallback: Array
 ) -> Array:
@@ -85,9 +96,13 @@ def _instruments(model: Regression) -> tuple[Array, Array]:
         def simulate(training: Array) -> Array:
             theta = ridge_fit(model.regressors, model.outputs[:, None], training)[:, 0]
             drive = model.regressors[:, na:] @ theta[na:]
-            # Only the outputs before an experiment's first row hold none of the tested noise.
             feedback, places = stabilised(theta[:na]), model.rows.places()
-            past = recurse(feedback, drive, places, model.regressors[:, :na])[1]
+            # An experiment that is not at rest starts in balance: from its measured output, a gain
+            # fitted at another level would give a transient that swamps the instrument.
+            balance = drive / jnp.maximum(1 - jnp.sum(feedback), _LEAST_PIVOT)
+            measured = model.regressors[:, :na]
+            start = jnp.where(training[:, None] | (measured == 0), measured, balance[:, None])
+            past = recurse(feedback, drive, places, start)[1]
             return jnp.concatenate([jnp.stack(past, axis=1), known], axis=1)
 
         next_lag = max(first + count for first, count in zip(dynamics.delay, dynamics.nb))
@@ -96,7 +111,8 @@ def _instruments(model: Regression) -> tuple[Array, Array]:
         before_delay = {dynamics.term_name(which, -1) for which in range(len(dynamics.inputs))}
         early = np.array([name in before_delay for name in model.extra_names], bool)
         extra = jnp.where(early, model.extra, lags[:, na:])
-        fallback = jnp.concatenate([lags[:, :na], model.regressors[:, na:], extra], axis=1)
+        slow = _smoothed(lags[:, :na], model.rows.places())
+        fallback = jnp.concatenate([slow, model.regressors[:, na:], extra], axis=1)
         both = _split_fit(known, 3 * (d + s), simulate, fallback)
     else:
         first, moving = min(dynamics.delay), d - dynamics.offset

@@ -8,12 +8,13 @@ from matplotlib.axes import Axes
 from jaxsps.analysis.bands.band import Band, dynamics_of, read_sample_time
 from jaxsps.analysis.bands.responses import response_band
 from jaxsps.models.base import Model
-from jaxsps.plot.style import DARK, FILL, axes_or_new, literal, remark
+from jaxsps.plot.style import DARK, FILL, axes_or_new, literal, remark, require_kind
 from jaxsps.regions.base import Region
 
 
 def band(band: Band, *, ax: Axes | None = None, scale: float = 1.0, log: bool = False) -> Axes:
     """Any `Band`, times `scale`. Where it is unbounded it runs off the picture."""
+    require_kind(band, Band, "response_band")
     ax = axes_or_new(ax)
     at = np.asarray(band.at)
     estimate, lower, upper = scale * np.array([band.estimate, band.lower, band.upper])
@@ -27,8 +28,19 @@ def band(band: Band, *, ax: Axes | None = None, scale: float = 1.0, log: bool = 
     if np.any(lower > upper):
         remark(ax, "the region is empty")
     else:
-        label = "guaranteed band" if band.guaranteed else "spread of samples (not a bound)"
+        label = "bound over the region" if band.guaranteed else "spread of samples (not a bound)"
         ax.fill_between(at, lower.clip(*view), upper.clip(*view), color=FILL, label=label, zorder=0)
+        endless = np.isinf(lower) | np.isinf(upper)
+        if endless.any():
+            ax.plot(
+                at[endless],
+                0 * at[endless] + view[1],
+                "^",
+                color=DARK,
+                markersize=4,
+                clip_on=False,
+                label="unbounded",
+            )
     ax.set_ylim(view)
     return ax
 
@@ -52,7 +64,8 @@ def step(
     ax = band(response_band(region, model, "step", at, input=input, sample_time=sample_time), ax=ax)
     ax.set(
         xlabel="time" if sample_time else "samples",
-        ylabel=f"step response, {_path(region, model, input)}",
+        ylabel="step response",
+        title=_path(region, model, input),
     )
     ax.legend(fontsize="small")
     return ax

@@ -12,7 +12,17 @@ from jaxsps.analysis.noise import autocorrelation
 from jaxsps.analysis.report import Report, Reports
 from jaxsps.analysis.scan import Scan
 from jaxsps.plot.curves import step
-from jaxsps.plot.style import ACCENT, DARK, FILL, MUTED, axes_or_new, literal, percent, remark
+from jaxsps.plot.style import (
+    ACCENT,
+    DARK,
+    FILL,
+    MUTED,
+    axes_or_new,
+    literal,
+    percent,
+    remark,
+    require_kind,
+)
 from jaxsps.regions.base import Region, rank_test_of
 from jaxsps.regions.quadric import Quadrics
 
@@ -36,7 +46,7 @@ def intervals(source: Region | Report, *, ax: Axes | None = None, offset: bool =
     margin = 0.1 * (np.ptp(finite) or abs(finite[0]) or 1)
     view = finite.min() - margin, finite.max() + margin
     if np.any(lower > upper):
-        remark(ax, "the region is empty")
+        remark(ax, "the region is empty" if bounds else "no point of the region was found")
     else:
         ax.hlines(rows, lower.clip(*view), upper.clip(*view), color=DARK, linewidth=2)
         for edge, end, marker in [(view[0], lower, "<"), (view[1], upper, ">")]:
@@ -48,6 +58,7 @@ def intervals(source: Region | Report, *, ax: Axes | None = None, offset: bool =
     ax.set_yticks(labelled, [literal(region.names[row]) for row in labelled])
     kind = "simultaneous intervals" if bounds else "attained intervals (not bounds)"
     ax.set(xlim=view, ylim=(count - 0.5, -0.5), xlabel=f"{percent(region.confidence)} {kind}")
+    ax.locator_params("x", nbins=5)
     if isinstance(source, Report):
         ax.set_title(source.verdict + ": not to be trusted" * (not source.trusted))
     return ax
@@ -55,6 +66,7 @@ def intervals(source: Region | Report, *, ax: Axes | None = None, offset: bool =
 
 def residuals(report: Report, *, axes: Any = None) -> np.ndarray:
     """A report's residuals, after any filter, and their autocorrelation, on two axes."""
+    require_kind(report, Report, "analyze, for one output")
     pair, errors = axes_or_new(axes, (2,)), np.asarray(report.diagnostics.residuals)
     filtered = len(report.diagnostics.noise_filter) > 0
     pair[0].plot(errors, color=DARK, linewidth=0.6)
@@ -71,6 +83,7 @@ def residuals(report: Report, *, axes: Any = None) -> np.ndarray:
 
 def scan(scan: Scan, *, ax: Axes | None = None) -> Axes:
     """The p-value of each order or delay, from `select_order` or `select_delay`."""
+    require_kind(scan, Scan, "select_order or select_delay")
     ax = axes_or_new(ax)
     ax.plot(scan.candidates, scan.p_values, color=MUTED, linewidth=0.7)
     for shown, marker, label in [
@@ -83,6 +96,7 @@ def scan(scan: Scan, *, ax: Axes | None = None) -> Axes:
     if scan.chosen is not None:
         ax.axvline(scan.chosen, color="black", linestyle=":", label=f"{scan.subject} {scan.chosen}")
     ax.set(xlabel=scan.subject, ylabel="p-value", yscale="log")
+    ax.set_title("inconclusive: not to be trusted" * (not scan.trusted))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(fontsize="small")
     return ax
@@ -109,5 +123,5 @@ def report_figure(found: Report | Reports) -> Figure:
         for which, ax in enumerate(np.ravel(middle.subplots(len(dynamics.inputs)))):
             step(report.region, report.model, samples, ax=ax, input=which)
             if not report.trusted:
-                ax.legend(ax.collections, ["band, not to be trusted"], fontsize="small")
+                ax.get_legend().set_title("not to be trusted")
     return figure

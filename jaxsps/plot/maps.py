@@ -39,7 +39,10 @@ def _window(region: Region, *more: Any) -> np.ndarray:
     errors = np.linalg.norm(np.asarray(region.test.unwhiten), axis=1)
     usable = np.abs(ends - estimate) < (np.inf if quadric else 100 * errors)
     points = [*np.where(usable, ends, estimate + [[-6], [6]] * errors), estimate]
-    points += [np.where(np.isfinite(point), point, estimate) for point in more if point is not None]
+    for point in (point for point in more if point is not None):
+        if np.shape(point) != estimate.shape:
+            raise InputError(f"truth must hold one value for each of {region.names}.")
+        points.append(np.where(np.isfinite(point), point, estimate))
     low, high = np.min(points, axis=0), np.max(points, axis=0)
     return np.stack([low - 0.15 * (high - low), high + 0.15 * (high - low)], axis=1)
 
@@ -65,6 +68,11 @@ def _draw_set(ax: Axes, region: Region, limits: Any, fill: bool, line: tuple = _
             linewidths=line[2] / (1 + fill),
         )
     return bool(inside.any())
+
+
+def _say_unseen(ax: Axes, region: Region) -> None:
+    empty = isinstance(region.test, Quadrics) and np.any(np.greater(*jaxsps.intervals(region)))
+    remark(ax, "the region is empty" if empty else "no point of the region is in view")
 
 
 def _draw_conic(ax: Axes, one: jaxsps.Ellipsoid, limits: Any, **style: Any) -> None:
@@ -110,7 +118,7 @@ def region(
     corners = () if outer is None else outer.bounding_box()
     window = _window(region, truth, *corners) if limits is None else limits
     if not _draw_set(ax, region, window, fill=True):
-        remark(ax, "no point of the region is in view")
+        _say_unseen(ax, region)
     if outer is not None:
         if region.m <= _MOST_BLOCKS + 1 if blocks is None else blocks:
             for block in jaxsps.ellipsoids(region):
@@ -174,7 +182,8 @@ def rank_map(
         ax, *_ranks(region, window), "rank", cmap="Blues_r", vmin=1 - region.m / 5, vmax=region.m
     )
     ax.collections[-1].colorbar.ax.set_ylim(1, region.m)
-    _draw_set(ax, region, window, fill=False, line=("-", "black", 1.2))
+    if not _draw_set(ax, region, window, fill=False, line=("-", "black", 1.2)):
+        _say_unseen(ax, region)
     ax.plot([], [], color="black", linewidth=1.2, label=f"{percent(region.confidence)} region")
     _mark(ax, region.estimate, truth)
     _label(ax, region.names, window)

@@ -27,9 +27,18 @@ def axes_or_new(given: Any, shape: tuple[int, ...] = (), **options: Any) -> Any:
     return made.reshape(shape)[()]
 
 
+def require_kind(value: Any, kind: type, maker: str) -> None:
+    """Refuse what a picture cannot draw."""
+    if not isinstance(value, kind):
+        raise InputError(f"This picture needs the result of {maker}, not a {type(value).__name__}.")
+
+
 def remark(ax: Any, text: str) -> None:
     """Say on the axes why something is missing."""
-    ax.text(0.5, 0.96, text, transform=ax.transAxes, ha="center", va="top", style="italic")
+    box = {"facecolor": "white", "edgecolor": "none"}
+    ax.text(
+        0.5, 0.96, text, transform=ax.transAxes, ha="center", va="top", style="italic", bbox=box
+    )
 
 
 def percent(confidence: float) -> str:

@@ -45,7 +45,7 @@ def _build(table: Table, precision: Array, source: Source, q: int) -> tuple[Quad
     exact_fit, last = fit.residual <= fit.floor, np.arange(d + 1) == d
     forms = jnp.where(exact_fit & np.logical_or.outer(last, last), 0, squares[0] - squares[1:])
     forms += (side * jnp.where(exact_fit, 1, margin))[:, None, None] * np.outer(last, last)
-    usable = jnp.max(jnp.abs(fit.spread)) < WORST_CONDITION
+    usable = jnp.all(jnp.abs(fit.spread) < WORST_CONDITION)
     quadrics = Quadrics(
         estimate=fit.estimate + fit.unit * (fit.to_theta @ step),
         unwhiten=fit.unit * fit.to_theta,

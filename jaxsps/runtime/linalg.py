@@ -18,7 +18,6 @@ from jaxsps.runtime.devices import on_cpu
 from jaxsps.runtime.pytree import Array
 
 _WRITTEN_OUT = 4
-_LONGEST_RUNNING_TOP = 256
 
 
 def _in_turn(function: Callable[..., Any], *matrices: Array) -> Any:
@@ -116,20 +115,6 @@ def left_singular(matrix: Array) -> tuple[Array, Array]:
 def log_determinant(matrix: Array) -> Array:
     """The logarithm of the size of the determinant."""
     return jnp.sum(jnp.log(jnp.abs(jnp.diag(qr_triangle(matrix)))))
-
-
-def qth_largest(rows: Any, q: int, value: Callable[[Any], Array] = lambda row: row) -> Array:
-    """The q-th largest `value(row)` along axis 0. For a small q, a running top q beats a sort."""
-    if q > _LONGEST_RUNNING_TOP:
-        return jnp.sort(jax.vmap(value)(rows), axis=0, stable=False)[-q]
-
-    def insert(top: Array, row: Any) -> tuple[Array, None]:
-        above = jnp.concatenate([jnp.full_like(top[:1], jnp.inf), top[:-1]])
-        return jnp.maximum(top, jnp.minimum(above, value(row))), None
-
-    shape = jax.eval_shape(jax.vmap(value), rows)
-    lowest = jnp.full((q, *shape.shape[1:]), -jnp.inf, shape.dtype)
-    return jax.lax.scan(insert, lowest, rows)[0][-1]
 
 
 def kept_coordinates(unwhiten: Array, chosen: Array) -> tuple[Array, Array]:

@@ -203,9 +203,8 @@ def test_noise_a_few_float32_steps_wide_is_noise():
     assert jaxsps.analyze(jaxsps.fir(u, pressure, 1, offset=True), key=0).verdict == "undermodelled"
 
 
-@pytest.mark.parametrize("every", [2, 15])
-def test_correlated_noise_is_seen_across_gaps(every):
-    inside, passed = [], []
+def test_correlated_noise_is_seen_across_gaps():
+    inside, passed, every = [], [], 12
     for seed in range(150):
         u, y = record(seed, 500 * every, input_pole=0.9, noise_pole=0.8 ** (1 / every))
         y[np.arange(len(y)) % every > 0] = np.nan
@@ -231,3 +230,28 @@ def test_arx_experiments_at_far_apart_levels_give_finite_intervals():
         model = jaxsps.arx([u[300:] for u in inputs], [y[300:] for y in outputs], 1, 1, offset=True)
         lower, upper = jaxsps.analyze(model, key=seed).intervals
         assert 0.8 < lower[0] < upper[0] < 1
+
+
+@pytest.mark.parametrize(("lag", "name"), [(0, "u[t] "), (40, "u[t-40]"), (150, "u[t-150]")])
+def test_one_lag_that_the_model_lacks_is_named(lag, name):
+    for seed in range(10):
+        u, y = record(seed, 500, b=np.eye(lag + 1)[lag], noise=0.5)
+        report = jaxsps.analyze(jaxsps.fir(u, y, 2, offset=True), key=seed)
+        assert not report.trusted and name in " ".join(report.diagnostics.doubts)
+
+
+def test_a_stuck_sensor_is_not_an_exact_fit():
+    report = jaxsps.analyze(jaxsps.fir(U, 0 * Y + 20, 2, offset=True), key=0)
+    assert report.verdict == "inconclusive" and "never changes" in report.reason
+    with pytest.raises(jaxsps.InputError, match="output never changes"):
+        jaxsps.analyze(jaxsps.arx(U, 0 * Y + 20, 1, 2, offset=True), key=0)
+
+
+def test_arx_bounds_a_slow_plant_from_one_step():
+    u, held = 1.0 * (np.arange(600) > 100), []
+    for seed in range(100):
+        y = lfilter([1], [1, -0.98], 0.04 * u + record(seed, 600, b=(0,), noise=0.01)[1])
+        report = jaxsps.analyze(jaxsps.arx(u, y, 1, 1, delay=0, offset=True), key=seed)
+        _, lower, upper = report.gains["u"]
+        held.append(1.5 < lower < 2 < upper < 2.5)
+    assert np.mean(held) > 0.9

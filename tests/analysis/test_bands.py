@@ -214,3 +214,15 @@ def test_a_step_band_has_the_gradient_of_finite_differences():
     with jax.enable_x64(True):
         slope = jax.jit(jax.grad(top))(y) @ u
         assert slope == pytest.approx((top(y + 1e-6 * u) - top(y - 1e-6 * u)) / 2e-6, rel=1e-5)
+
+
+@pytest.mark.parametrize("count", [3, 400])
+def test_an_unbounded_region_has_an_unbounded_band_at_any_number_of_frequencies(count):
+    u = 1.0 * (np.arange(100) > 50)
+    model = jaxsps.fir(u, np.roll(u, 1) + record(b=(0,), noise=0.1)[1], 2)
+    region, omega = jaxsps.sps(model, key=0), np.geomspace(0.01, 3, count)
+    size, phase = (jaxsps.response_band(region, model, k, omega) for k in ("magnitude", "phase"))
+    assert (
+        (size.lower == 0).all() and (size.upper == np.inf).all() and (size.radius == np.inf).all()
+    )
+    np.testing.assert_allclose(phase.upper - phase.lower, 2 * np.pi)

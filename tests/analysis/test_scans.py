@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import jaxsps
 from tests.support import gas_furnace, hair_dryer, record
@@ -59,7 +60,7 @@ def test_laguerre_delay_and_delay_zero():
 
 def test_all_rejected_and_noise_free():
     scan = jaxsps.select_order(*record(b=(0, 1, 1, 1, 1)), max_order=3, key=0)
-    assert scan.order is None and "Raise max_order" in str(scan)
+    assert scan.order is None and "Raise the maximum order" in str(scan)
     assert {
         jaxsps.select_order(*record(noise=0), max_order=5, key=seed).order for seed in range(60)
     } == {2}
@@ -71,3 +72,21 @@ def test_the_published_records_have_delay_3(load):
     assert "static gain" in " ".join(
         jaxsps.select_order(*load(), max_order=25, delay=3, key=0).notes
     )
+
+
+def test_a_long_arx_scan_invents_no_noise_filter_and_rarely_overshoots():
+    scans = [
+        jaxsps.select_order(
+            *record(seed, 500, b=(0, 1, 0.5), a=(1, -1.5, 0.7)), max_order=8, model="arx", key=seed
+        )
+        for seed in range(40)
+    ]
+    assert sum(scan.order == 2 and "no filter" in scan.noise for scan in scans) >= 37
+
+
+def test_a_scan_of_a_slow_plant_is_inconclusive():
+    u = 1.0 * (np.arange(600) // 200 % 2)
+    y = lfilter([0, 0.01], [1, -0.99], u) + record(n=600, b=(0,), noise=0.01)[1]
+    scan = jaxsps.select_order(u, y, max_order=5, key=0)
+    assert not scan.trusted and not scan.to_dict()["trusted"]
+    assert scan.order is None or "not to be trusted" in str(scan)

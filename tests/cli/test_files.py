@@ -9,6 +9,7 @@ from jaxsps.cli.files import read_table
 U, Y = [0.5, -1.25, 2.0, 3.125, -4.5, 6.0], [10.0, 20.5, 30.25, -40.0, 50.75, 60.0]
 BODY = "".join(f"{u},{y}\n" for u, y in zip(U, Y))
 CLEAN = "flow,level\n" + BODY
+NUMBERED = "t,flow,level\n" + "".join(f"{k},{line}\n" for k, line in enumerate(BODY.split()))
 
 
 def read(path, names=("flow", "level"), decimal=None, gaps=False):
@@ -50,6 +51,13 @@ def saved(tmp_path, text):
         pd.DataFrame({"flow": U, "level": Y}).to_csv(),
         CLEAN.replace("-", "−"),
         CLEAN.rstrip(),
+        CLEAN + "\nEnd of log\n",
+        CLEAN.replace("2.0,", "# valve opened, by hand, at 10\n#9,9\n2.0,"),
+        CLEAN.replace(",", " ").replace("0.5 ", "% 9 9\n0.5 "),
+        '"flow","level","note\n[text]"\n' + BODY,
+        "Channel,1,2\nRange,10,10\nTime,flow,level\n"
+        + "".join(f"10:0{k},{line}\n" for k, line in enumerate(BODY.split())),
+        "id,flow,level\n" + "".join(f"#{k},{line}\n" for k, line in enumerate(BODY.split())),
     ],
 )
 def test_untidy_text_reads_as_the_clean_file(tmp_path, text):
@@ -57,7 +65,14 @@ def test_untidy_text_reads_as_the_clean_file(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    "text", [BODY, BODY.replace(",", " "), "A title\n" + BODY, "\n" + BODY.replace(",", "\t")]
+    "text",
+    [
+        BODY,
+        BODY.replace(",", " "),
+        "A title\n" + BODY,
+        "\n" + BODY.replace(",", "\t"),
+        "# name: d\n# rows: 6\n# columns: 2\n" + BODY.replace(",", " "),
+    ],
 )
 def test_a_first_row_of_numbers_is_data(tmp_path, text):
     assert read(saved(tmp_path, text), ("1", "2")) == [U, Y]
@@ -73,8 +88,8 @@ def test_binary_formats(tmp_path):
         )
     for name in ("a.npz", "a.mat", "a.xlsx"):
         assert read(tmp_path / name) == [U, Y]
-    savemat(tmp_path / "b.mat", {"run": {"data": np.column_stack([U, Y])}})
-    assert read(tmp_path / "b.mat", ("run.data:1", "2")) == [U, Y]
+    savemat(tmp_path / "b.mat", {"out": {"run": {"data": np.column_stack([U, Y])}}})
+    assert read(tmp_path / "b.mat", ("out.run.data:1", "2")) == [U, Y]
 
 
 @pytest.mark.parametrize(
@@ -97,6 +112,12 @@ def test_binary_formats(tmp_path):
         ("flow;level\n1,25;2.500\n3,5;4.125\n", "Line 2 has '2.500'"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("", "No table of numbers"),
+        ("flow,level\n" + BODY.replace("\n", "\n,\n") * 2, "Line 3 is empty, and 10 more"),
+        (NUMBERED + "\nAverage,1.0,2.0\n", "Line 9 has 'Average'.*not a sample"),
+        (NUMBERED.replace("level\n", "level\nGain,1,1\n"), "Line 2 has 'Gain'"),
+        (NUMBERED.replace("t,", "", 1).replace(",", "\t"), "no header with a name for each"),
+        (NUMBERED.replace("t,", "", 1), "no header with a name for each"),
+        ("t;flow;;level\n" + NUMBERED.split("\n", 1)[1].replace(",", ";"), "no header"),
     ],
 )
 def test_doubtful_text_gets_a_message(tmp_path, text, message):
@@ -111,6 +132,17 @@ def test_options_settle_marks_and_gaps(tmp_path):
     )
     assert read(path, ("flow",), decimal=".") == [[1250, 3500, 1]]
     assert read(saved(tmp_path, "flow;level\n1.234,5;2\n3,5;4\n")) == [[1234.5, 3.5], [2, 4]]
+
+
+def test_a_row_of_empty_cells_is_a_gap_on_request(tmp_path):
+    path = saved(tmp_path, CLEAN.replace("2.0,", ",\n\n2.0,").replace("6.0,", "\n6.0,"))
+    np.testing.assert_array_equal(read(path, gaps=True), np.insert([U, Y], 2, np.nan, axis=1))
+
+
+def test_columns_are_named_by_the_row_that_was_asked_for(tmp_path):
+    table = read_table(saved(tmp_path, "Test run, step, lab B\n" + NUMBERED))
+    assert table.headed_by("flow").name(2) == "level"
+    assert read_table(saved(tmp_path, "Test run, step, lab B\n\n" + NUMBERED)).name(2) == "level"
 
 
 def test_pickles_and_damaged_files_are_refused(tmp_path):

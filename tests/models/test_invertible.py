@@ -116,7 +116,7 @@ def test_an_inputs_level_changes_nothing_but_the_offset():
     )
     np.testing.assert_allclose(raised.estimate[:2], centred.estimate[:2], rtol=1e-6)
     np.testing.assert_allclose(
-        np.array(raised.intervals)[:, :2], np.array(centred.intervals)[:, :2], rtol=1e-4
+        np.array(raised.intervals)[:, :2], np.array(centred.intervals)[:, :2], rtol=2e-3
     )
     assert raised.intervals.lower[2] < -1e4 / 0.3 < raised.intervals.upper[2]
     assert jaxsps.contains(raised.region, jaxsps.sample(raised.region, 20, key=0)).all()

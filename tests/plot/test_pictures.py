@@ -64,7 +64,9 @@ def test_each_picture_is_labelled_by_name():
 def test_empty_and_unbounded_regions_can_be_drawn():
     short, stepped = jaxsps.fir(*record(b=(0, 1, 1, 1)), 2), jaxsps.fir(*step_test(), 2)
     empty, endless = jaxsps.ud_sps(short, key=0), jaxsps.sps(stepped, key=0)
-    assert "no point" in texts(jaxsps.plot.region(empty))
+    assert "is empty" in texts(jaxsps.plot.region(empty))
+    assert "no point" in texts(jaxsps.plot.rank_map(REGION, limits=[(5, 6), (5, 6)]))
+    assert "unbounded" in texts(jaxsps.plot.bode(endless, stepped))
     assert "empty" in texts(jaxsps.plot.intervals(empty)) and "empty" in texts(
         jaxsps.plot.bode(empty, short)
     )

@@ -29,14 +29,6 @@ def test_factorisations_agree_with_numpy(size):
     np.testing.assert_allclose(np.abs(triangle), np.abs(np.linalg.qr(tall, "r")), atol=1e-12)
 
 
-@pytest.mark.parametrize("q", [1, 5, 300])
-def test_qth_largest_counts_ties_and_infinities(q):
-    values = np.random.default_rng(q).choice(
-        [-np.inf, 0, 1, 2, 3, np.inf], (400, 7), p=[0.3, 0.3, 0.2, 0.18, 0.01, 0.01]
-    )
-    assert np.array_equal(linalg.qth_largest(values, q), np.sort(values, axis=0)[-q])
-
-
 def test_lapack_never_gets_a_batch_on_the_cpu():
     if jax.default_backend() != "cpu":
         pytest.skip("only the CPU's thread pool can deadlock")

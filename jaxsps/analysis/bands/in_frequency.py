@@ -14,6 +14,7 @@ from jaxsps.regions.quadric import Quadrics
 from jaxsps.runtime.devices import require_memory
 from jaxsps.runtime.precision import kernel, namespace
 from jaxsps.runtime.pytree import Array
+from jaxsps.runtime.selection import largest
 
 
 def _heading(response: Array) -> Array:
@@ -33,9 +34,7 @@ def _bounded_in_frequency(quadrics: Quadrics, rows: FrequencyRows) -> tuple[Arra
     supports, size = complex_supports(quadrics, turned), jnp.abs(response)
 
     def radius(supports: Array) -> Array:
-        return jnp.nan_to_num(
-            jnp.max(jnp.abs(corners(supports)), axis=0), nan=jnp.inf, posinf=jnp.inf
-        )
+        return largest(jnp.abs(corners(supports)))
 
     def with_poles() -> Array:
         share = radius(complex_supports(quadrics, rows.a / denominator[:, None]))
@@ -43,9 +42,10 @@ def _bounded_in_frequency(quadrics: Quadrics, rows: FrequencyRows) -> tuple[Arra
 
     supports += jax.lax.cond(jnp.any(rows.a != 0), with_poles, lambda: 0 * size) + OUTWARD * size
     points = size + corners(supports)
-    least = jnp.nan_to_num(jnp.max(-supports - size * NORMALS.real, axis=0))
-    lower, upper = or_empty(quadrics, jnp.maximum(least, 0), jnp.max(jnp.abs(points), axis=0))
-    behind, ahead = jnp.min(jnp.angle(points), axis=0), jnp.max(jnp.angle(points), axis=0)
+    clearances = -supports - size * NORMALS.real
+    least = largest(jnp.where(clearances > 0, clearances, 0))
+    lower, upper = or_empty(quadrics, least, largest(jnp.abs(points)))
+    behind, ahead = -largest(-jnp.angle(points)), largest(jnp.angle(points))
     # Corners that span less than half a turn leave the origin outside their hull.
     sided, empty = ahead - behind < np.pi, lower > upper
     behind = jnp.where(empty, jnp.inf, jnp.where(sided, behind, -np.pi))
