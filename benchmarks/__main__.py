@@ -6,6 +6,7 @@ import platform
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from benchmarks import scale, speed
 from benchmarks.functions import functions
@@ -13,10 +14,6 @@ from benchmarks.harness import header
 
 
 def _blas() -> str:
-    try:
-        from threadpoolctl import threadpool_info
-    except ModuleNotFoundError:
-        return "unknown"
     return ", ".join(sorted({str(pool.get("architecture")) for pool in threadpool_info()}))
 
 

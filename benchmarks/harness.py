@@ -1,5 +1,6 @@
 """Timing, and the printed table."""
 
+import math
 import subprocess
 import sys
 import time
@@ -8,7 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+from threadpoolctl import threadpool_limits
 
+_SECONDS_A_TURN = 0.6
 _IDLE_SECONDS = 0.2  # BLAS threads spin for a while after a call, and would slow the next one.
 
 
@@ -57,21 +60,33 @@ def header(*cells: str) -> None:
 def compare(
     job: str, ours: Callable[[], Any], *baselines: Baseline, agree: Callable[[Any, Any], bool]
 ) -> None:
-    """Time a job beside its baselines, each of which must give the same answer."""
+    """Time a job beside its baselines, each of which must give the same answer.
+
+    They take turns, so that a busy spell of the machine hits all alike. A baseline gets one turn
+    with all of BLAS's threads and one with a single thread, and keeps the better time.
+    """
     jax.clear_caches()
-    first, warm, result = timed(ours)
-    lead = [job, seconds(warm), f"{max(first - warm, 0):.1f} s"]
-    for baseline in baselines:
-        try:
-            _, other, answer = timed(baseline.run)
-        except ModuleNotFoundError as error:
-            row(*lead, baseline.name, f"skipped: {error.name} is not installed", "", "")
-        else:
+    first, warm, result = timed(ours, _SECONDS_A_TURN)
+    times, missing = dict.fromkeys(baselines, math.inf), {}
+    for threads in (None, 1):
+        for baseline in baselines:
+            try:
+                with threadpool_limits(threads, "blas"):
+                    _, other, answer = timed(baseline.run, _SECONDS_A_TURN)
+            except ModuleNotFoundError as error:
+                missing[baseline] = f"skipped: {error.name} is not installed"
+                continue
             if not agree(result, answer):
                 raise AssertionError(f"{job}: {baseline.name} gives another answer")
-            ratio, target = other * baseline.scale / warm, baseline.target
-            verdict = "" if target is None else f"{target:g}×{', missed' * (ratio < target)}"
-            row(*lead, baseline.name, seconds(other * baseline.scale), f"{ratio:.1f}×", verdict)
+            times[baseline] = min(times[baseline], other * baseline.scale)
+        if threads is None:
+            warm = min(warm, timed(ours, _SECONDS_A_TURN)[1])
+    lead = [job, seconds(warm), f"{max(first - warm, 0):.1f} s"]
+    for baseline, other in times.items():
+        ratio, target = other / warm, baseline.target
+        verdict = "" if target is None else f"{target:g}×{', missed' * (ratio < target)}"
+        cells = [seconds(other), f"{ratio:.1f}×", verdict]
+        row(*lead, baseline.name, *([missing[baseline], "", ""] if baseline in missing else cells))
         lead = [""] * 3
 
 

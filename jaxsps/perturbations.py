@@ -13,6 +13,7 @@ from jaxsps.runtime.checks import InputError, probability, real_array, whole_num
 from jaxsps.runtime.devices import require_memory
 from jaxsps.runtime.precision import is_traced, kernel
 from jaxsps.runtime.pytree import Array, pytree, static
+from jaxsps.runtime.selection import sorting_order
 
 _LEAST_DEFAULT_M = 100
 _LARGEST_DEFAULT_M = 100_000
@@ -66,53 +67,59 @@ class Source:
     block: int = static()
     permutes: bool = static()
 
-    def _words(self, stream: Array, counter: Array) -> list[Array]:
-        """Two random uint32 words for each pair of counters, by the hash behind `jax.random`."""
+    def _words(self, stream: Array, counter: Array) -> Array:
+        """A random uint64 for each pair of counters, by the hash behind `jax.random`."""
         assert self.seed is not None
         operands = (self.seed[0], self.seed[1], jnp.uint32(stream), jnp.uint32(counter))
         # The primitive needs its operands alike, also under vmap: adding a common zero does both.
         zero = (operands[0] ^ operands[2] ^ operands[3]) & 0
-        return threefry2x32_p.bind(*(operand + zero for operand in operands))
-
-    def _sort_keys(self, stream: Array, count: int) -> Array:
-        high, low = self._words(stream, jnp.arange(count))
+        low, high = threefry2x32_p.bind(*(operand + zero for operand in operands))
         return (high.astype(jnp.uint64) << 32) | low
 
+    def _sort_keys(self, stream: Array, count: int) -> Array:
+        words = self._words(stream, jnp.arange(count))
+        return (words << 32) | (words >> 32)
+
     def signs(self, start: Array, count: int) -> Array:
-        """The signs of `count` rows from `start`, shape (m, count)."""
+        """The signs of `count` rows from `start`, shape (count, m)."""
         if isinstance(self.given, Signs):
             window = jax.lax.dynamic_slice_in_dim(self.given.signs, start, count, axis=1)
-            return jnp.concatenate([jnp.ones((1, count)), window])
+            return jnp.concatenate([jnp.ones((count, 1)), window.T], axis=1)
+        which = np.arange(self.m, dtype=np.uint64)
         streams = _SIGN_STREAM + np.arange(-(-self.m // 64), dtype=np.uint32)[:, None]
-        words = jnp.stack(self._words(streams, (start + jnp.arange(count)) // self.block), axis=1)
-        words = words.reshape(-1, 1, count)[: -(-self.m // 32)]
-        masks = np.tile(
-            np.uint32(1) << np.arange(min(self.m, 32), dtype=np.uint32), (len(words), 1)
-        )
-        masks[0, 0] = 0
-        return jnp.where(words & masks[..., None] == 0, 1.0, -1.0).reshape(-1, count)[: self.m]
-
-    def one(self, which: Array) -> Array:
-        """Perturbation `which` alone, as signs or as row indices, shape (rows,)."""
-        unchanged = jnp.arange(self.rows) if self.permutes else jnp.ones(self.rows)
-        if self.given is not None:
-            drawn = jax.tree.leaves(self.given)[0][which - 1]
-        elif self.permutes:
-            drawn = jnp.argsort(self._sort_keys(_PERMUTATION_STREAM + which, self.rows))
+        words = self._words(streams, (start + jnp.arange(count)) // self.block)[..., None]
+        if len(words) <= 2:
+            spread = jnp.where(which < 64, words[0], words[-1])
         else:
-            words = self._words(_SIGN_STREAM + which // 64, jnp.arange(self.rows) // self.block)
-            word = jnp.where(which % 64 < 32, *words)
-            drawn = jnp.where((word >> jnp.uint32(which % 32)) & 1 == 0, 1.0, -1.0)
-        return jnp.where(which == 0, unchanged, drawn)
+            spread = jnp.repeat(words[..., 0].T, 64, axis=1)[:, : self.m]
+        masks = (which > 0).astype(np.uint64) << which % 64
+        return jnp.where(spread & masks == 0, 1.0, -1.0)
+
+    def sign_row(self, which: Array, start: Array, count: int) -> Array:
+        """Column `which` of `signs(start, count)` alone."""
+        if isinstance(self.given, Signs):
+            drawn = jax.lax.dynamic_slice_in_dim(self.given.signs, start, count, axis=1)[which - 1]
+        else:
+            words = self._words(_SIGN_STREAM + which // 64, (start + jnp.arange(count)) // self.block)
+            drawn = jnp.where((words >> jnp.uint64(which % 64)) & 1 == 0, 1.0, -1.0)
+        return jnp.where(which == 0, 1.0, drawn)
+
+    def permutation(self, which: Array) -> Array:
+        """Permutation `which`, as row indices."""
+        if isinstance(self.given, Permutations):
+            drawn = self.given.indices[which - 1]
+        else:
+            drawn = sorting_order(self._sort_keys(_PERMUTATION_STREAM + which, self.rows))
+        return jnp.where(which == 0, jnp.arange(self.rows), drawn)
 
     def table(self) -> Array:
         """All m perturbations, shape (m, rows)."""
         if self.permutes:
-            return jax.vmap(self.one)(jnp.arange(self.m))
-        return self.signs(0, self.rows)
+            return jax.vmap(self.permutation)(jnp.arange(self.m))
+        return self.signs(0, self.rows).T
 
     def apply(self, drawn: Array, noise: Array) -> Array:
-        """Perturb noise, whose axis 0 is time, by the result of `one` or `table`."""
+        """Perturb noise, whose axis 0 is time, by rows of `table`."""
         if self.permutes:
             return noise[drawn]
         return drawn.reshape(drawn.shape + (1,) * (noise.ndim - 1)) * noise

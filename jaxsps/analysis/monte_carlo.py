@@ -12,10 +12,11 @@ from jaxsps.runtime.checks import InputError, probability, whole_number
 from jaxsps.runtime.chunks import map_chunks, stream
 from jaxsps.runtime.devices import chunk_length, devices, require_memory
 from jaxsps.runtime.precision import is_eager, public
-from jaxsps.runtime.pytree import Array
+from jaxsps.runtime.pytree import Array, pytree, static
 from jaxsps.runtime.snapshot import Snapshot, snapshot
 
 _MOST_TRIALS = 2**32
+_CHUNKS_A_CALL = 8
 
 
 def _trials_a_chunk(trial: Snapshot) -> int:
@@ -24,9 +25,18 @@ def _trials_a_chunk(trial: Snapshot) -> int:
     return max(chunk_length(4 * peak), min(chunk_length(peak), 256))
 
 
-def _run_trials(shared: tuple[Snapshot, Array], numbers: Array) -> Any:
-    trial, seed = shared
-    return jax.vmap(lambda number: trial(jax.random.fold_in(random_key(seed), number)))(numbers)
+@pytree
+class _Trials:
+    trial: Snapshot
+    seed: Array
+    chunk: int = static()
+
+
+def _run_trials(job: _Trials, numbers: Array) -> Any:
+    def one(number: Array) -> Any:
+        return job.trial(jax.random.fold_in(random_key(job.seed), number))
+
+    return map_chunks(jax.vmap(one), numbers, job.chunk)
 
 
 @public
@@ -71,12 +81,15 @@ def monte_carlo(
         raise InputError(f"trials={count:,} is past the limit of 2^32: split them among keys.")
     size = _trials_a_chunk(taken) if chunk is None else whole_number("chunk", chunk, 1)
     if not is_eager():
-        numbers = jnp.arange(count, dtype=jnp.uint32)
-        return map_chunks(lambda some: _run_trials((taken, seed), some), numbers, size)
+        return _run_trials(_Trials(taken, seed, size), jnp.arange(count, dtype=jnp.uint32))
 
     spread = len(devices())
-    size = spread * min(size, 1 << ((count - 1) // spread).bit_length())
-    starts, shared = range(0, count, size), jax.device_put((taken, seed))
+    each = 1 << ((count - 1) // spread).bit_length()
+    shared = jax.device_put(_Trials(taken, seed, min(size, each)))
+    # A call costs as much as a chunk of the quickest trials, so it takes several such chunks.
+    several = _CHUNKS_A_CALL if size >= 64 and each >= 8 * _CHUNKS_A_CALL * size else 1
+    size = spread * shared.chunk * several
+    starts = range(0, count, size)
     calls = ((shared, (start + np.arange(size)).astype(np.uint32)) for start in starts)
     stacked = jax.tree.map(lambda leaf: np.empty((count, *leaf.shape), leaf.dtype), shapes)
     for results, start in zip(stream(_run_trials, calls, len(starts), "trials", progress), starts):

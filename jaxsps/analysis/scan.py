@@ -19,6 +19,7 @@ from jaxsps.models.lags import arx
 from jaxsps.models.regression import Regression
 from jaxsps.regions.fit import Table
 from jaxsps.regions.setup import make_quadrics
+from jaxsps.runtime.blas import blas_threads_for
 from jaxsps.runtime.checks import InputError, one_of
 from jaxsps.runtime.precision import to_host
 
@@ -132,9 +133,10 @@ def run_scan(
     drawn, arranged = draw(model, key, None, confidence, m, block), np.argsort(steps, kind="stable")
     table = Table(model.regressors[:, arranged], model.outputs, model.extra, model.instruments)
     names, precision = [model.names[j] for j in arranged], model.precision[np.append(arranged, -1)]
-    with explaining_excitation(widest):
+    sizes = [int(np.sum(steps <= step)) for step in range(1, steps.max() + 1)]
+    with explaining_excitation(widest), blas_threads_for(len(names)):
         test = make_quadrics(table, precision, drawn.source, drawn.q, names, model.extra_names)
-    depths = nested_depths(test, [int(np.sum(steps <= step)) for step in range(1, steps.max() + 1)])
+        depths = nested_depths(test, sizes)
     return {
         "p_values": (1 + depths) / test.m,
         "rejected": depths < drawn.q,

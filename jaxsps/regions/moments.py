@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsps.perturbations import Source
+from jaxsps.regions.buckets import group_size, signed_grams
 from jaxsps.runtime.chunks import map_chunks
 from jaxsps.runtime.devices import chunk_length
 from jaxsps.runtime.linalg import qr_triangle
@@ -15,8 +16,8 @@ from jaxsps.runtime.pytree import Array
 # window(start, count) gives that many rows of a table, transposed: shape (columns, count).
 Window = Callable[[Array, int], Array]
 
-# Past this, a chunk of pairwise products outgrows the cache, and one product a perturbation wins.
-_MOST_PAIRS = 50_000
+_NARROWEST_BUCKETED = 48  # Below this width, sorting the rows costs more than it saves.
+_BUCKETED_BYTES = 2**26
 
 
 def _fold_rows(
@@ -47,27 +48,57 @@ def triangle(window: Window, n: int, columns: int) -> Array:
     return _fold_rows(absorb, jnp.zeros((columns, columns)), window, n, length)
 
 
-def perturbed_moments(window: Window, source: Source, left: np.ndarray, right: np.ndarray) -> Array:
-    """Σₜ table[t, left] ⊗ (perturbed table)[t, right], shape (m, len(left), len(right))."""
-    n, m = source.rows, source.m
-    if source.permutes or len(left) * len(right) > 2 * _MOST_PAIRS:
-        table = window(0, n)
-        fixed, moving = table[left], table[right].T
+def _permuted_moments(window: Window, source: Source, left: np.ndarray, right: np.ndarray) -> Array:
+    table = window(0, source.rows)
+    fixed, moving = table[left], table[right].T
 
-        def moment(which: Array) -> Array:
-            return fixed @ source.apply(source.one(which), moving)
+    def moment(which: Array) -> Array:
+        return fixed @ moving[source.permutation(which)]
 
-        return map_chunks(jax.vmap(moment), jnp.arange(m), chunk_length(8 * moving.size))
+    return map_chunks(jax.vmap(moment), jnp.arange(source.m), chunk_length(8 * moving.size))
 
-    # With signs, all m sums are one matrix product, and each symmetric pair is needed only once.
-    width = max(*left, *right) + 1
+
+def _paired_moments(window: Window, source: Source, left: np.ndarray, right: np.ndarray) -> Array:
+    """All m sums as one matrix product, in which each symmetric pair of columns enters once."""
+    width = right[-1] + 1
     codes = np.minimum.outer(left, right) * width + np.maximum.outer(left, right)
     pairs, position = np.unique(codes, return_inverse=True)
 
     def add(total: Array, rows: Array, start: Array) -> Array:
         products = rows[pairs // width] * rows[pairs % width]
-        return total + products @ source.signs(start, rows.shape[1]).T
+        return total + products @ source.signs(start, rows.shape[1])
 
-    length = chunk_length(16 * (len(pairs) + m), least=128)
-    sums = _fold_rows(add, jnp.zeros((len(pairs), m)), window, n, length)
-    return sums.T[:, position.reshape(codes.shape)]
+    length = chunk_length(16 * (len(pairs) + source.m), least=128)
+    sums = _fold_rows(add, jnp.zeros((len(pairs), source.m)), window, source.rows, length)
+    return jnp.moveaxis(sums[position.reshape(codes.shape)], -1, 0)
+
+
+def _bucketed_moments(window: Window, source: Source, left: np.ndarray, right: np.ndarray) -> Array:
+    length = min(source.rows, max(_BUCKETED_BYTES // (8 * int(right[-1] + 1)), 2**15))
+    shared = group_size(length, source.block)
+    groups = -(-source.m // shared)
+
+    def add(total: Array, rows: Array, start: Array) -> Array:
+        table = rows.T
+
+        def add_group(group: Array, total: Array) -> Array:
+            which = group * shared + jnp.arange(shared)
+            signs = jax.vmap(lambda one: source.sign_row(one, start, len(table)))(which)
+            grams = signed_grams(table, signs, source.block)[:, : len(left)]
+            own = jnp.concatenate([grams[..., right[0] : right[-2] + 1], grams[..., -1:]], axis=2)
+            return jax.lax.dynamic_update_index_in_dim(total, total[group] + own, group, 0)
+
+        return jax.lax.fori_loop(0, groups, add_group, total)
+
+    shape = (len(left), len(right))
+    sums = _fold_rows(add, jnp.zeros((groups, shared, *shape)), window, source.rows, length)
+    return sums.reshape(-1, *shape)[: source.m]
+
+
+def perturbed_moments(window: Window, source: Source, tested: int, own: slice, width: int) -> Array:
+    """Σₜ (the first `tested` columns) ⊗ (the `own` columns and the last, perturbed), m times."""
+    left, right = np.arange(tested), np.append(np.arange(own.start, own.stop), width - 1)
+    if source.permutes:
+        return _permuted_moments(window, source, left, right)
+    wide = len(right) >= _NARROWEST_BUCKETED
+    return (_bucketed_moments if wide else _paired_moments)(window, source, left, right)

@@ -10,6 +10,7 @@ from jaxsps.regions.base import RankTest, rank_test_of
 from jaxsps.regions.counting import fused_depths, product_depths, screened_depths
 from jaxsps.runtime.checks import InputError
 from jaxsps.runtime.devices import chunk_length, on_cpu
+from jaxsps.runtime.linalg import product
 from jaxsps.runtime.pytree import Array, pytree, static
 
 _FARTHEST = 1e100  # So far out, the signs no longer change, and squares do not yet overflow.
@@ -61,9 +62,9 @@ class Quadrics(RankTest):
 
     def values(self, z: Array) -> tuple[Array, Array]:
         """At one z, each fᵢ with its tie margin, and half of each gradient."""
-        slopes = self.forms @ jnp.append(z, 1)
+        slopes = product(self.forms, jnp.append(z, 1)[:, None])[..., 0]
         gradients = slopes[:, :-1] + self.ties[:, None] * z
-        return gradients @ z + slopes[:, -1], gradients
+        return product(gradients, z[:, None])[:, 0] + slopes[:, -1], gradients
 
     def coefficients(self) -> Array:
         """Each fᵢ's coefficients on the products xⱼxₖ, j ≤ k, of x = (z, 1)."""
@@ -86,6 +87,9 @@ class Quadrics(RankTest):
         return chunk_length((self.d + 1) ** 2 + 4 * self.m, least=256)
 
     def ranks(self, thetas: Array) -> Array:
+        if len(thetas) == 1:
+            inside = self.values(self.whitened(thetas)[:, 0])[0] < 0
+            return self.m - jnp.sum(inside, dtype=jnp.int32, keepdims=True)
         depths = screened_depths if self.d <= _LARGEST_SCREENED and on_cpu() else product_depths
         depths = fused_depths if self.is_one_loop() else depths
         # A NaN is in no Eᵢ, so it ranks last.

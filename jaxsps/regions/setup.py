@@ -10,7 +10,9 @@ from jaxsps.perturbations import Source
 from jaxsps.regions.fit import WORST_CONDITION, Table, fit_table, require_independent
 from jaxsps.regions.moments import perturbed_moments
 from jaxsps.regions.quadric import Quadrics
-from jaxsps.runtime.devices import require_memory
+from jaxsps.runtime.chunks import map_chunks
+from jaxsps.runtime.devices import chunk_length, require_memory
+from jaxsps.runtime.linalg import product
 from jaxsps.runtime.precision import EPSILON, kernel
 from jaxsps.runtime.pytree import Array
 
@@ -26,33 +28,41 @@ def _build(table: Table, precision: Array, source: Source, q: int) -> tuple[Quad
         apart = [] if table.instruments is None else [fit.to_theta.T @ rows[own]]
         return jnp.concatenate([fit.to_basis.T @ rows[:p], *apart, error[None]])
 
-    right = np.append(np.arange(own.start, own.stop), table.width - 1)
-    moments = perturbed_moments(whitened_window, source, np.arange(p), right)
+    moments = perturbed_moments(whitened_window, source, p, own, table.width)
     # One step of refinement moves the origin to where Z₀ is least. Then n·Zᵢ = ‖sumsᵢ (z, 1)‖².
     step = moments[0, :, d] @ moments[0, :, :d]
-    errors = moments[..., d] - moments[..., :d] @ step
-    sums = jnp.concatenate([moments[..., :d], -errors[..., None]], axis=-1)
-    # The basis is orthonormal only up to rounding, so Z₀ is computed as each Zᵢ is. Any fixed
-    # basis gives a valid test, and equal values come out equal.
-    squares = jnp.einsum("ipj,ipk->ijk", sums, sums)
+    errors = product(moments, jnp.append(-step, 1)[:, None])
+    energies = product(errors.mT, errors)[:, 0, 0]
 
     base = 8 * EPSILON * (np.sqrt(n) + p)
     delta = base + 8 * EPSILON * jnp.sqrt(jnp.sum(fit.spread**2))
-    eta, peak = EPSILON * fit.size / fit.unit, jnp.max(squares[:, d, d])
-    margin = delta * (squares[0, d, d] + peak) + 4 * eta * (jnp.sqrt(peak) + eta)
+    eta, peak = EPSILON * fit.size / fit.unit, jnp.max(energies)
+    margin = delta * (energies[0] + peak) + 4 * eta * (jnp.sqrt(peak) + eta)
     side = jnp.where(source.wins_ties(), 1.0, -1.0)
-    # With no noise every Zᵢ ties at the true θ, so π alone decides, within the rounding floor.
     exact_fit, last = fit.residual <= fit.floor, np.arange(d + 1) == d
-    forms = jnp.where(exact_fit & np.logical_or.outer(last, last), 0, squares[0] - squares[1:])
-    forms += (side * jnp.where(exact_fit, 1, margin))[:, None, None] * np.outer(last, last)
     usable = jnp.all(jnp.abs(fit.spread) < WORST_CONDITION)
+
+    def square(moment: Array, error: Array) -> Array:
+        sums = jnp.where(last, -error, moment)
+        return product(sums.mT, sums)
+
+    # The basis is orthonormal only up to rounding, so Z₀ is computed as each Zᵢ is. Any fixed
+    # basis gives a valid test, and equal values come out equal.
+    first = square(moments[0], errors[0])
+
+    def forms(parts: tuple[Array, Array, Array]) -> Array:
+        # With no noise every Zᵢ ties at the true θ, so π alone decides, within the rounding floor.
+        plain = jnp.where(exact_fit & (last | last[:, None]), 0, first - square(*parts[:2]))
+        tie = parts[2][:, None, None] * jnp.where(exact_fit, 1, margin)
+        return jnp.where(usable, plain + jnp.where(last & last[:, None], tie, 0), jnp.nan)
+
     quadrics = Quadrics(
         estimate=fit.estimate + fit.unit * (fit.to_theta @ step),
         unwhiten=fit.unit * fit.to_theta,
         m=source.m,
         band=(1, source.m - q),
         whiten=fit.factor / fit.unit,
-        forms=jnp.where(usable, forms, jnp.nan),
+        forms=map_chunks(forms, (moments, errors, jnp.append(0, side)), chunk_length(64 * p * d), 1),
         ties=side * delta,
         rounding=jnp.stack([delta, base]),
         unit=fit.unit,

@@ -40,17 +40,20 @@ def pad_rows(rows: Array, length: int) -> Array:
     return xp.concatenate([rows, xp.broadcast_to(rows[-1:], (missing, *rows.shape[1:]))])
 
 
-def map_chunks(function: Callable[[Any], Any], rows: Any, length: int) -> Any:
-    """Inside a kernel: apply a batched function to a tree of arrays, `length` rows at a time."""
-    count = len(jax.tree.leaves(rows)[0])
+def map_chunks(function: Callable[[Any], Any], rows: Any, length: int, skip: int = 0) -> Any:
+    """Inside a kernel: apply a batched function to a tree of arrays, `length` rows at a time.
+
+    The first `skip` rows are left out, without the copy that a slice would make.
+    """
+    count = len(jax.tree.leaves(rows)[0]) - skip
     if count <= length:
-        return function(rows)
+        return function(jax.tree.map(lambda x: x[skip:], rows) if skip else rows)
     chunks = -(-count // length)
     length = -(-count // chunks)
 
     # The last chunk overlaps the one before, which saves a padded copy of the rows.
     def apply(index: Array) -> Any:
-        start = jnp.minimum(index * length, count - length)
+        start = skip + jnp.minimum(index * length, count - length)
         return function(
             jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, length), rows)
         )

@@ -39,6 +39,13 @@ def safe_norm(x: Array, axis: int = 0) -> Array:
     return jnp.squeeze(peak, axis) * jnp.sqrt(jnp.sum(scaled**2, axis=axis))
 
 
+def product(left: Array, right: Array) -> Array:
+    """left @ right, for matrices. A short sum is written out, so that it fuses with what follows."""
+    if left.shape[-1] > _WRITTEN_OUT:
+        return left @ right
+    return sum(left[..., k, None] * right[..., None, k, :] for k in range(left.shape[-1]))
+
+
 def solve_lower(factor: Array, right: Array) -> Array:
     """factor⁻¹ right, for a lower triangular factor and a matrix on the right."""
     right = jnp.broadcast_to(right, (*factor.shape[:-1], right.shape[-1]))

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps.runtime.blas import blas_threads_for
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -69,9 +71,10 @@ def _to_device(tree: Any) -> Any:
 
 
 def _is_numbers(leaf: Any) -> bool:
-    if isinstance(leaf, jax.Array):
-        return not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return isinstance(leaf, np.ndarray | np.generic) and not isinstance(leaf, np.memmap)
+    if isinstance(leaf, np.ndarray | np.generic):
+        return not isinstance(leaf, np.memmap)
+    # A key's dtype is not NumPy's.
+    return isinstance(leaf, jax.Array) and isinstance(leaf.dtype, np.dtype)
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
@@ -93,7 +96,8 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
                     'call jax.config.update("jax_enable_x64", True) first.'
                 )
             return traceable(function)(*args, **kwargs)
-        with eager_float64():
+        size = len(getattr(args[0], "names", None) or ()) if args else 0
+        with eager_float64(), blas_threads_for(size):
             return (_to_device if x64 else to_host)(function(*args, **kwargs))
 
     return call

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxsps.runtime.pytree import Array
 
@@ -35,3 +36,13 @@ def qth_largest(rows: Any, q: int, value: Callable[[Any], Array] = lambda row: r
     shape = jax.eval_shape(jax.vmap(value), rows)
     lowest = jnp.full((q, *shape.shape[1:]), -jnp.inf, shape.dtype)
     return jax.lax.scan(insert, lowest, rows)[0][-1]
+
+
+def sorting_order(keys: Array) -> Array:
+    """`argsort` of random uint64 keys. Sorting them with their index in the low bits is faster."""
+    bits = len(keys).bit_length()
+    merged = jnp.sort(keys >> bits << bits | jnp.arange(len(keys), dtype=keys.dtype), stable=False)
+    tied = jnp.any(merged[1:] >> bits == merged[:-1] >> bits)
+    # Under vmap a cond would always run both branches, and a loop does not.
+    order = (merged & np.uint64(2**bits - 1)).astype(int)
+    return jax.lax.while_loop(lambda s: s[1], lambda _: (jnp.argsort(keys), False), (order, tied))[0]
