@@ -80,14 +80,14 @@ class Source:
         words = self._words(stream, jnp.arange(count))
         return (words << 32) | (words >> 32)
 
-    def signs(self, start: Array, count: int) -> Array:
-        """The signs of `count` rows from `start`, shape (count, m)."""
+    def signs(self, rows: Array) -> Array:
+        """The signs of the numbered rows, shape (rows, m)."""
         if isinstance(self.given, Signs):
-            window = jax.lax.dynamic_slice_in_dim(self.given.signs, start, count, axis=1)
-            return jnp.concatenate([jnp.ones((count, 1)), window.T], axis=1)
+            drawn = jnp.take(self.given.signs, rows, axis=1, mode="clip").T
+            return jnp.concatenate([jnp.ones((len(rows), 1)), drawn], axis=1)
         which = np.arange(self.m, dtype=np.uint64)
         streams = _SIGN_STREAM + np.arange(-(-self.m // 64), dtype=np.uint32)[:, None]
-        words = self._words(streams, (start + jnp.arange(count)) // self.block)[..., None]
+        words = self._words(streams, rows // self.block)[..., None]
         if len(words) <= 2:
             spread = jnp.where(which < 64, words[0], words[-1])
         else:
@@ -95,12 +95,12 @@ class Source:
         masks = (which > 0).astype(np.uint64) << which % 64
         return jnp.where(spread & masks == 0, 1.0, -1.0)
 
-    def sign_row(self, which: Array, start: Array, count: int) -> Array:
-        """Column `which` of `signs(start, count)` alone."""
+    def signs_of(self, which: Array, rows: Array) -> Array:
+        """Column `which` of `signs(rows)` alone."""
         if isinstance(self.given, Signs):
-            drawn = jax.lax.dynamic_slice_in_dim(self.given.signs, start, count, axis=1)[which - 1]
+            drawn = self.given.signs[which - 1, rows]
         else:
-            words = self._words(_SIGN_STREAM + which // 64, (start + jnp.arange(count)) // self.block)
+            words = self._words(_SIGN_STREAM + which // 64, rows // self.block)
             drawn = jnp.where((words >> jnp.uint64(which % 64)) & 1 == 0, 1.0, -1.0)
         return jnp.where(which == 0, 1.0, drawn)
 
@@ -116,7 +116,7 @@ class Source:
         """All m perturbations, shape (m, rows)."""
         if self.permutes:
             return jax.vmap(self.permutation)(jnp.arange(self.m))
-        return self.signs(0, self.rows).T
+        return self.signs(jnp.arange(self.rows)).T
 
     def apply(self, drawn: Array, noise: Array) -> Array:
         """Perturb noise, whose axis 0 is time, by rows of `table`."""

@@ -14,7 +14,7 @@ from jaxsps.geometry.principal import Principal, components, extents
 from jaxsps.regions.quadric import Quadrics
 from jaxsps.runtime.chunks import map_chunks
 from jaxsps.runtime.devices import chunk_length
-from jaxsps.runtime.linalg import cholesky, invert_triangle
+from jaxsps.runtime.linalg import inverse_cholesky
 from jaxsps.runtime.precision import is_eager, kernel
 from jaxsps.runtime.pytree import Array
 
@@ -86,7 +86,7 @@ def _advance(quadrics: Quadrics, sets: Principal, root: _Node, node: _Node) -> _
     # The ellipsoid Σ λᵢfᵢ ≤ 0 holds every point that the chosen blocks share.
     mixed = jnp.tensordot(weights, quadrics.forms, 1)
     delta = quadrics.rounding[0]
-    inverse = invert_triangle(cholesky(mixed[:-1, :-1] - 2 * delta * jnp.eye(quadrics.d)), True)
+    inverse = inverse_cholesky(mixed[:-1, :-1] - 2 * delta * jnp.eye(quadrics.d))
     slope, softness = inverse @ mixed[-1, :-1], jnp.sum(inverse**2)
     solid = softness < 1e6
     room = slope @ slope - mixed[-1, -1]

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxsps.runtime.linalg import cholesky, eigh, invert_triangle, left_singular, solve
+from jaxsps.runtime.linalg import eigh, inverse_cholesky, left_singular, solve
 from jaxsps.runtime.pytree import Array
 
 _SMALLEST_GAP = 1e-6
 
 
 class Principal(NamedTuple):
-    """The sets {center + axes · w : Σ wⱼ² ≤ level}, where the sum leaves out the flat axes.
+    """The sets {center + w · axes : Σ wⱼ² ≤ level}, where the sum leaves out the flat axes.
 
     Each is a little larger than the set it stands for, by more than rounding can move it.
 
@@ -72,18 +72,18 @@ def spectrum(forms: Array, rounding: Array) -> Spectrum:
 def principal(forms: Array, rounding: Array) -> Principal:
     """The sets where forms of shape (k, d + 1, d + 1) are negative."""
     delta, d = rounding[0], forms.shape[-1] - 1
-    inverse = invert_triangle(cholesky(forms[:, :-1, :-1] - 2 * delta * jnp.eye(d)), lower=True)
+    inverse = inverse_cholesky(forms[:, :-1, :-1] - 2 * delta * jnp.eye(d))
 
     def by_cholesky() -> Principal:
         slope = jnp.einsum("kjl,kl->kj", inverse, forms[:, -1, :-1])
         level = _padded_level(jnp.sum(slope**2, axis=1), forms[:, -1, -1], delta)
         center = -jnp.einsum("kj,kjl->kl", slope, inverse)
-        return Principal(center, inverse.mT, level, jnp.zeros(center.shape, bool), 0 * level)
+        return Principal(center, inverse, level, jnp.zeros(center.shape, bool), 0 * level)
 
     def by_eigenvectors() -> Principal:
         curvature, slope, vectors, level, flat, leak = spectrum(forms, rounding)
         center = -jnp.einsum("kjl,kl->kj", vectors, slope / curvature)
-        return Principal(center, vectors / jnp.sqrt(curvature)[:, None], level, flat, leak)
+        return Principal(center, vectors.mT / jnp.sqrt(curvature)[..., None], level, flat, leak)
 
     # Nearly always every M is safely positive definite, and Cholesky is ten times faster.
     safe = jnp.all(jnp.sum(inverse**2, axis=(1, 2)) < 1 / _SMALLEST_GAP)
@@ -95,14 +95,13 @@ def components(sets: Principal, directions: Array) -> tuple[Array, Array]:
     flat = sets.flat[..., None]
 
     def within_leak() -> Array:
-        escaping = jnp.sum((jnp.where(flat, sets.axes.mT, 0) @ directions.T) ** 2, axis=1)
+        escaping = jnp.sum((jnp.where(flat, sets.axes, 0) @ directions.T) ** 2, axis=1)
         return escaping <= sets.leak[:, None] ** 2 * jnp.sum(directions**2, axis=1)
 
     everywhere = jnp.ones((len(flat), len(directions)), bool)
     bounded = jax.lax.cond(jnp.any(flat), within_leak, lambda: everywhere)
-    return jnp.where(flat, 0, sets.axes.mT) @ directions.T, bounded & (sets.level < jnp.inf)[
-        :, None
-    ]
+    along = jnp.where(flat, 0, sets.axes) @ directions.T
+    return along, bounded & (sets.level[:, None] < jnp.inf)
 
 
 def extents(sets: Principal, directions: Array) -> tuple[Array, Array]:
@@ -126,7 +125,7 @@ def shadow_forms(sets: Principal, basis: Array) -> Array:
     A set that is everything casts the form −1, and an empty one the form +1.
     """
     size = len(basis)
-    along = jnp.einsum("kjl,cj->kcl", sets.axes, basis)
+    along = jnp.einsum("klj,cj->kcl", sets.axes, basis)
     curved, flat = jnp.where(sets.flat[:, None], 0, along), jnp.where(sets.flat[:, None], along, 0)
     # Only the directions that no flat axis reaches stay constrained.
     frame, reached = left_singular(flat)

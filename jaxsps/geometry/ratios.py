@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -28,20 +29,18 @@ class Pair(NamedTuple):
 
 
 def _images(quadrics: Quadrics, first: Array, second: Array) -> Pair:
-    rows, count = jnp.concatenate([first, second]) @ quadrics.unwhiten, len(first)
+    first, second = first @ quadrics.unwhiten, second @ quadrics.unwhiten
 
     def image(sets: Principal) -> Pair:
-        along, bounded = components(sets, rows)
-        x, y = along[..., :count], along[..., count:]
-        level, middle = sets.level[:, None], sets.center @ rows.T
+        (x, x_bounded), (y, y_bounded) = components(sets, first), components(sets, second)
+        level, both = sets.level[:, None], x_bounded & y_bounded
         xx, xy, yy = (
             jnp.maximum(level, 0) * jnp.sum(a * b, axis=1) for a, b in [(x, x), (x, y), (y, y)]
         )
-        both = bounded[:, :count] & bounded[:, count:]
         empty = jnp.broadcast_to(level < 0, both.shape)
-        return Pair(middle[:, :count], middle[:, count:], xx, xy, yy, both, empty)
+        return Pair(sets.center @ first.T, sets.center @ second.T, xx, xy, yy, both, empty)
 
-    return map_blocks(image, quadrics, 2 * count)
+    return map_blocks(image, quadrics, 4 * len(first))
 
 
 def complex_supports(quadrics: Quadrics, rows: Array) -> Array:
@@ -55,7 +54,7 @@ def complex_supports(quadrics: Quadrics, rows: Array) -> Array:
         reach = jnp.where(one.bounded, cos * one.x + sin * one.y + half, jnp.inf)
         return jnp.where(one.empty, -jnp.inf, reach)
 
-    return qth_largest(pair, quadrics.q, supports)
+    return qth_largest(jax.vmap(supports)(pair), quadrics.q)
 
 
 def corners(supports: Array) -> Array:

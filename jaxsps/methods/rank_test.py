@@ -106,7 +106,7 @@ def rank_test(
     m, h, k = _band(ranks, confidence, given_size(perturbation, m))
     n, permutes = len(model.rows), permute or isinstance(perturbation, Permutations)
     source = make_source(key, perturbation, m, n, block, permutes)
-    tested = model.tested if isinstance(model, Invertible) else np.ones(n, bool)
+    tested = model.tested if isinstance(model, Invertible) else None
     test = OwnStatistic(
         **general_fields(model, source, (h, k)),
         model=model,

@@ -54,13 +54,14 @@ class RebuiltInvertible(General):
 
 
 @kernel()
-def perturbations_among(source: Source, tested: Array) -> Array:
+def perturbations_among(source: Source, tested: Array | None) -> Array:
     """Perturbations 1 … m − 1. Permutations are narrowed to move the tested rows alone."""
     table = source.table()[1:]
-    if not source.permutes:
+    if tested is None or not source.permutes:
         return table
     # Deleting the untested entries from a uniform permutation leaves a uniform one.
-    kept = jnp.take_along_axis(table, jnp.argsort(~tested[table], axis=1, stable=True), axis=1)
+    places = jnp.where(tested[table], jnp.cumsum(tested[table], axis=1) - 1, source.rows)
+    kept = jax.vmap(lambda row, at: row.at[at].set(row, mode="drop"))(table, places)
     return jnp.where(tested, kept[:, jnp.cumsum(tested) - 1], jnp.arange(source.rows))
 
 
@@ -75,7 +76,8 @@ def require_open_loop(method: str, model: Model) -> None:
 
 def rebuilt_region(method: str, model: Model, drawn: Draw) -> Region:
     """The region of a model with past outputs."""
-    source, fields = drawn.source, general_fields(model, drawn.source, drawn.band)
+    source = drawn.source
+    fields = general_fields(model, source, drawn.band, len(model.names) + 2)
     if isinstance(model, Invertible):
         table = perturbations_among(source, model.tested)
         test = RebuiltInvertible(**fields, model=model, source=source, drawn=table)
@@ -84,7 +86,7 @@ def rebuilt_region(method: str, model: Model, drawn: Draw) -> Region:
     if source.permutes and model.dynamics.offset:
         unwhiten = kept_coordinates(fields["unwhiten"], np.arange(len(model.names) - 1))[0]
         fields.update(estimate=fields["estimate"][:-1], unwhiten=unwhiten)
-    table = perturbations_among(source, np.ones(source.rows, bool))
+    table = perturbations_among(source, None)
     moved = moved_columns(model, table, source.permutes)
     arx = RebuiltArx(**fields, model=model, drawn=table, moved=moved, permutes=source.permutes)
     # After a gap the rebuilt output restarts from a measured one, which holds earlier noise.

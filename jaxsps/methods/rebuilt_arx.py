@@ -32,7 +32,10 @@ def _fixed_columns(model: Regression) -> Array:
 def moved_columns(model: Regression, drawn: Array, permutes: bool) -> Array:
     """The fixed columns with each perturbation undone, shape (columns, m − 1, n)."""
     fixed = _fixed_columns(model).T
-    return fixed[:, jnp.argsort(drawn, axis=1)] if permutes else fixed[:, None] * drawn
+    if not permutes:
+        return fixed[:, None] * drawn
+    undone = jax.vmap(lambda order: jnp.zeros_like(order).at[order].set(jnp.arange(len(order))))
+    return fixed[:, undone(drawn)]
 
 
 def _add_products(sums: Any, left: Sequence[Array], right: Sequence[Array]) -> Any:

@@ -10,12 +10,12 @@ from jax.experimental import checkify
 
 from jaxsps.models.base import require_rows
 from jaxsps.models.invertible import Invertible, minimise_squares
-from jaxsps.models.regression import parameter_names, whole_record
+from jaxsps.models.regression import own_copy, parameter_names, whole_record
 from jaxsps.models.rows import Rows
 from jaxsps.models.signals import read_beside, read_output
 from jaxsps.runtime.checks import InputError, finite_array, whole_number
 from jaxsps.runtime.linalg import safe_norm
-from jaxsps.runtime.precision import is_traced, kernel, namespace, public
+from jaxsps.runtime.precision import is_traced, kernel, public
 from jaxsps.runtime.pytree import Array, pytree, static
 from jaxsps.runtime.snapshot import Snapshot, vector_function
 
@@ -91,7 +91,7 @@ def custom(
     n, d = len(output.values), whole_number("The length of initial_guess", len(guess), 1)
     require_rows(n, d)
     model = Custom(
-        outputs=namespace(output.values).array(output.values[:, 0]),
+        outputs=own_copy(output.values[:, 0]),
         inputs=whole_record(inputs),
         reference=None,
         names=parameter_names(names, tuple(f"theta{number + 1}" for number in range(d))),

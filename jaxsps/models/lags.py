@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsps.models.base import require_rows
@@ -11,9 +12,11 @@ from jaxsps.models.regression import Regression, assemble
 from jaxsps.models.rows import Rows
 from jaxsps.models.signals import Signal, for_each_output, read_beside, required
 from jaxsps.runtime.checks import whole_number
-from jaxsps.runtime.devices import require_memory
-from jaxsps.runtime.precision import namespace, public
+from jaxsps.runtime.devices import require_memory, shareable
+from jaxsps.runtime.precision import is_traced, public
 from jaxsps.runtime.pytree import Array
+
+_ROWS_AT_ONCE = 4096
 
 
 def usable_rows(output: Signal, lead: int, columns: int, extra: int) -> Rows:
@@ -41,7 +44,14 @@ def dynamic_regression(
     """The regression whose column for one term of one input is `term(input, term)`."""
 
     def table(columns: list[Array]) -> Array:
-        return namespace(columns).stack(columns, axis=1) if columns else np.zeros((len(rows), 0))
+        if is_traced(columns):
+            return jnp.stack(columns, axis=1)
+        stacked = shareable((len(rows), len(columns)))
+        # A few rows at a time, since writing whole columns would miss the cache at every entry.
+        for start in range(0, len(rows) * bool(columns), _ROWS_AT_ONCE):
+            some = slice(start, start + _ROWS_AT_ONCE)
+            np.stack([column[some] for column in columns], axis=1, out=stacked[some])
+        return stacked
 
     columns = [rows.lag(output.values[:, 0], lag + 1) for lag in range(dynamics.na)]
     columns += [term(which, k) for which, nb in enumerate(dynamics.nb) for k in range(nb)]

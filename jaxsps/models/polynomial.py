@@ -13,12 +13,12 @@ from jaxsps.models.dynamics import Dynamics, per_input
 from jaxsps.models.filters import recurse, shifted, stabilised, taps
 from jaxsps.models.instruments import ridge_fit
 from jaxsps.models.invertible import Invertible, minimise_squares
-from jaxsps.models.regression import whole_record
+from jaxsps.models.regression import own_copy, whole_record
 from jaxsps.models.rows import Rows, Run
 from jaxsps.models.signals import for_each_output, read_beside, required
 from jaxsps.models.valley import Valley
 from jaxsps.runtime.checks import whole_number
-from jaxsps.runtime.precision import kernel, namespace, public
+from jaxsps.runtime.precision import kernel, public
 from jaxsps.runtime.pytree import Array, pytree, static
 
 _FORGOTTEN = 1e-3
@@ -184,7 +184,7 @@ def polynomial(
     precision = np.full(len(form.names) + 1, y.precision)
     precision[form.a.stop : form.c.start] = max(inputs.precision, y.precision)
     model = Polynomial(
-        outputs=namespace(y.values).array(rows.lag(y.values[:, 0], 0)),
+        outputs=own_copy(rows.lag(y.values[:, 0], 0)),
         inputs=whole_record(inputs),
         reference=None,
         names=form.names,

@@ -10,6 +10,7 @@ from jaxsps.models.dynamics import Dynamics
 from jaxsps.models.rows import Rows
 from jaxsps.models.signals import Signal, for_each_output, read_beside, required
 from jaxsps.runtime.checks import InputError
+from jaxsps.runtime.devices import shareable
 from jaxsps.runtime.precision import EPSILON, is_traced, namespace, public
 from jaxsps.runtime.pytree import Array, pytree, static
 
@@ -55,6 +56,15 @@ def parameter_names(names: Sequence[str] | None, default: tuple[str, ...]) -> tu
     return tuple(map(str, names))
 
 
+def own_copy(values: Array) -> Array:
+    """A copy, which the user's later changes do not reach."""
+    if is_traced(values):
+        return values
+    copy = shareable(values.shape)
+    copy[...] = values
+    return copy
+
+
 def whole_record(signal: Signal | None) -> Array | None:
     """A copy of a signal with its gaps as zeros."""
     if signal is None or is_traced(signal.values):
@@ -89,7 +99,7 @@ def assemble(
 ) -> Regression:
     """A regression from its tables (Φ, Ψ, instruments), without the rows that gaps touch."""
     outputs = rows.lag(output.values[:, 0], 0)
-    parts = [namespace(outputs).array(outputs), *tables]
+    parts = [own_copy(outputs), *tables]
     if gaps == "drop":
         present = (part.reshape(len(part), part[0].size) for part in parts if part is not None)
         keep = ~np.any([np.isnan(part).any(axis=1) for part in present], axis=0)
@@ -149,7 +159,7 @@ def linear(
         raise InputError(
             f"{len(instrumental.names)} instruments cannot identify {d} parameters: give {d}."
         )
-    tables = [signal and namespace(signal.values).array(signal.values) for signal in signals]
+    tables = [signal and own_copy(signal.values) for signal in signals]
     if psi is None:
         tables[1] = np.zeros((len(y.values), 0))
     return assemble(

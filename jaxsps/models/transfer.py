@@ -27,27 +27,28 @@ class FrequencyRows(NamedTuple):
 
 
 def _placed(columns: Array, where: slice, d: int) -> Array:
-    return namespace(columns).pad(columns, ((0, 0), (where.start, d - where.stop)))
+    xp = namespace(columns)
+    before, after = (np.zeros((len(columns), size)) for size in (where.start, d - where.stop))
+    return xp.concatenate([before, columns, after], axis=1)
 
 
 def frequency_rows(dynamics: Dynamics, which: int, omega: Array, d: int) -> FrequencyRows:
     """The rows for one input, at frequencies in radians a sample."""
     xp = namespace(omega)
+    turn = xp.exp(-1j * omega)
 
     def lags(first: int, where: slice) -> Array:
-        return xp.exp(-1j * omega[:, None] * (first + np.arange(where.stop - where.start)))
+        # Powers by repeated products cost a tenth of an exponential each.
+        shifts = xp.broadcast_to(turn[:, None], (len(omega), where.stop - where.start))
+        return xp.exp(-1j * omega * (first - 1))[:, None] * xp.cumprod(shifts, axis=1)
 
     b, f = dynamics.b(which), dynamics.f(which)
     terms = lags(dynamics.delay[which], b)
     if dynamics.pole is not None:
         transition, gain = realisation(dynamics.pole, dynamics.nb[which])
-        pencil = np.eye(len(gain)) - xp.exp(-1j * omega)[:, None, None] * transition
-        terms = (
-            terms[:, :1]
-            * (solve if xp is jnp else np.linalg.solve)(pencil, gain[:, None])[
-                :, : dynamics.nb[which], 0
-            ]
-        )
+        pencil = np.eye(len(gain)) - turn[:, None, None] * transition
+        states = (solve if xp is jnp else np.linalg.solve)(pencil, gain[:, None])
+        terms = terms[:, :1] * states[:, : dynamics.nb[which], 0]
     parts = [(terms, b), (lags(1, dynamics.a), dynamics.a), (lags(1, f), f)]
     return FrequencyRows(*(_placed(columns, where, d) for columns, where in parts))
 

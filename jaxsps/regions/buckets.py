@@ -19,24 +19,24 @@ _MOST_SHARED = 8
 _BUCKET_COST = 60  # Storing and combining a bucket's matrix costs as much as this many rows.
 
 
-def _capacity(rows: int, shared: int, block: int) -> int:
+def _capacity(rows: int, shared: int) -> int:
     """The rows of a bucket taken at once. Few buckets hold more, and those get another round."""
     mean = rows / 2**shared
-    return min(math.ceil(mean + 2.5 * math.sqrt(mean * block)), rows)
+    return min(math.ceil(mean + 2.5 * math.sqrt(mean)), rows)
 
 
-def group_size(rows: int, block: int) -> int:
+def group_size(rows: int) -> int:
     """How many perturbations should share their buckets."""
     return min(
         range(1, _MOST_SHARED + 1),
-        key=lambda k: 2**k * (_capacity(rows, k, block) + _BUCKET_COST) / k,
+        key=lambda k: 2**k * (_capacity(rows, k) + _BUCKET_COST) / k,
     )
 
 
-def signed_grams(table: Array, signs: Array, block: int) -> Array:
+def signed_grams(table: Array, signs: Array) -> Array:
     """tableᵀ diag(signs) table for a table (rows, width) and each row of signs (k, rows)."""
     (rows, width), shared = table.shape, len(signs)
-    capacity, bits = _capacity(rows, shared, block), np.arange(shared, dtype=np.int32)[:, None]
+    capacity, bits = _capacity(rows, shared), np.arange(shared, dtype=np.int32)[:, None]
     codes = jnp.sum((signs < 0).astype(jnp.int32) << bits, axis=0, dtype=jnp.int32)
     keys = jnp.sort(codes * rows + jnp.arange(rows, dtype=jnp.int32), stable=False)
     edges = jnp.searchsorted(keys, np.arange(2**shared + 1, dtype=np.int32) * rows)

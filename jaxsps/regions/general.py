@@ -137,10 +137,12 @@ def _locate(model: Model, source: Source) -> tuple[dict[str, Array], Array]:
     return fields, fit.spread
 
 
-def general_fields(model: Model, source: Source, band: tuple[int, int]) -> dict[str, Any]:
-    """The fields of `General`, for a method to add its own to."""
+def general_fields(
+    model: Model, source: Source, band: tuple[int, int], tables: int = 2
+) -> dict[str, Any]:
+    """The fields of `General`, for a method that adds its own and uses `tables` m × n arrays."""
     require_memory(
-        32 * source.m * source.rows * (len(model.names) + 2),
+        32 * source.m * source.rows * tables,
         f"A general region with m = {source.m:,} and {source.rows:,} rows",
         "lower m, shorten the record, or use a quadric method (iv_sps)",
     )

@@ -16,7 +16,8 @@ from jaxsps.runtime.pytree import Array
 # window(start, count) gives that many rows of a table, transposed: shape (columns, count).
 Window = Callable[[Array, int], Array]
 
-_NARROWEST_BUCKETED = 48  # Below this width, sorting the rows costs more than it saves.
+_SHORTEST_SUMMED_BLOCK = 5
+_NARROWEST_BUCKETED = 72  # Below this width, sorting the rows costs more than it saves.
 _BUCKETED_BYTES = 2**26
 
 
@@ -48,6 +49,11 @@ def triangle(window: Window, n: int, columns: int) -> Array:
     return _fold_rows(absorb, jnp.zeros((columns, columns)), window, n, length)
 
 
+def _columns(table: Array, right: np.ndarray) -> Array:
+    """table[..., right], for a range and then the last, by slices."""
+    return jnp.concatenate([table[..., right[0] : right[-2] + 1], table[..., -1:]], axis=-1)
+
+
 def _permuted_moments(window: Window, source: Source, left: np.ndarray, right: np.ndarray) -> Array:
     table = window(0, source.rows)
     fixed, moving = table[left], table[right].T
@@ -66,16 +72,34 @@ def _paired_moments(window: Window, source: Source, left: np.ndarray, right: np.
 
     def add(total: Array, rows: Array, start: Array) -> Array:
         products = rows[pairs // width] * rows[pairs % width]
-        return total + products @ source.signs(start, rows.shape[1])
+        return total + products @ source.signs(start + jnp.arange(rows.shape[1]))
 
     length = chunk_length(16 * (len(pairs) + source.m), least=128)
     sums = _fold_rows(add, jnp.zeros((len(pairs), source.m)), window, source.rows, length)
     return jnp.moveaxis(sums[position.reshape(codes.shape)], -1, 0)
 
 
+def _blocked_moments(window: Window, source: Source, left: np.ndarray, right: np.ndarray) -> Array:
+    """Each block is summed once, and only then meets its m signs."""
+    block, width = source.block, int(right[-1] + 1)
+
+    def add(total: Array, rows: Array, start: Array) -> Array:
+        count = (rows.shape[1] + block - 2) // block + 1
+        aligned = jax.lax.dynamic_update_slice_in_dim(
+            jnp.zeros((count * block, width)), rows.T, start % block, 0
+        ).reshape(count, block, width)
+        sums = jnp.einsum("btj,btk->bjk", aligned[..., : len(left)], _columns(aligned, right))
+        signs = source.signs((start // block + jnp.arange(count)) * block)
+        return total + jnp.tensordot(signs, sums, (0, 0))
+
+    length = block * chunk_length(16 * (width * (width + block) + source.m), least=32)
+    zeros = jnp.zeros((source.m, len(left), len(right)))
+    return _fold_rows(add, zeros, window, source.rows, length)
+
+
 def _bucketed_moments(window: Window, source: Source, left: np.ndarray, right: np.ndarray) -> Array:
     length = min(source.rows, max(_BUCKETED_BYTES // (8 * int(right[-1] + 1)), 2**15))
-    shared = group_size(length, source.block)
+    shared = group_size(length)
     groups = -(-source.m // shared)
 
     def add(total: Array, rows: Array, start: Array) -> Array:
@@ -83,9 +107,9 @@ def _bucketed_moments(window: Window, source: Source, left: np.ndarray, right: n
 
         def add_group(group: Array, total: Array) -> Array:
             which = group * shared + jnp.arange(shared)
-            signs = jax.vmap(lambda one: source.sign_row(one, start, len(table)))(which)
-            grams = signed_grams(table, signs, source.block)[:, : len(left)]
-            own = jnp.concatenate([grams[..., right[0] : right[-2] + 1], grams[..., -1:]], axis=2)
+            signs = jax.vmap(source.signs_of, (0, None))(which, start + jnp.arange(len(table)))
+            grams = signed_grams(table, signs)[:, : len(left)]
+            own = _columns(grams, right)
             return jax.lax.dynamic_update_index_in_dim(total, total[group] + own, group, 0)
 
         return jax.lax.fori_loop(0, groups, add_group, total)
@@ -100,5 +124,7 @@ def perturbed_moments(window: Window, source: Source, tested: int, own: slice, w
     left, right = np.arange(tested), np.append(np.arange(own.start, own.stop), width - 1)
     if source.permutes:
         return _permuted_moments(window, source, left, right)
+    if source.block >= _SHORTEST_SUMMED_BLOCK:
+        return _blocked_moments(window, source, left, right)
     wide = len(right) >= _NARROWEST_BUCKETED
     return (_bucketed_moments if wide else _paired_moments)(window, source, left, right)

@@ -62,7 +62,9 @@ def _build(table: Table, precision: Array, source: Source, q: int) -> tuple[Quad
         m=source.m,
         band=(1, source.m - q),
         whiten=fit.factor / fit.unit,
-        forms=map_chunks(forms, (moments, errors, jnp.append(0, side)), chunk_length(64 * p * d), 1),
+        forms=map_chunks(
+            forms, (moments, errors, jnp.append(0, side)), chunk_length(64 * p * d), 1
+        ),
         ties=side * delta,
         rounding=jnp.stack([delta, base]),
         unit=fit.unit,

@@ -1,15 +1,18 @@
 """The devices in use, and how much memory a job may take on them."""
 
 import functools
+import math
 import os
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxsps.runtime.checks import InputError
 
 _CPU_CHUNK_BYTES = 2**22  # Stays in cache, and is reused by the allocator without page faults.
+_SMALLEST_SHARED = 2**14
 _UNKNOWN_MEMORY = 2**34
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -48,6 +51,16 @@ def chunk_length(bytes_each: float, least: int = 1) -> int:
     """How many items of this size to process at once: a power of two, or `least`."""
     budget = _CPU_CHUNK_BYTES if on_cpu() else device_memory() // 64
     return max(least, 1 << max(int(budget // bytes_each).bit_length() - 1, 0))
+
+
+def shareable(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty float64 array, aligned so that a kernel on the CPU reads it without a copy."""
+    size = math.prod(shape)
+    if size < _SMALLEST_SHARED:
+        return np.empty(shape)
+    room = np.empty(size + 7)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + size].reshape(shape)
 
 
 def require_memory(needed: float, job: str, remedy: str, *, on_host: bool = False) -> None:

@@ -40,7 +40,7 @@ def safe_norm(x: Array, axis: int = 0) -> Array:
 
 
 def product(left: Array, right: Array) -> Array:
-    """left @ right, for matrices. A short sum is written out, so that it fuses with what follows."""
+    """left @ right, for matrices. A short sum is written out, so that XLA can fuse it."""
     if left.shape[-1] > _WRITTEN_OUT:
         return left @ right
     return sum(left[..., k, None] * right[..., None, k, :] for k in range(left.shape[-1]))
@@ -75,6 +75,23 @@ def cholesky(matrix: Array) -> Array:
         rest = matrix[..., j] - sum(column * column[..., j, None] for column in columns)
         columns.append(jnp.where(np.arange(size) >= j, rest / jnp.sqrt(rest[..., j, None]), 0))
     return jnp.stack(columns, axis=-1)
+
+
+def inverse_cholesky(matrix: Array) -> Array:
+    """The inverse of `cholesky(matrix)`."""
+    size = matrix.shape[-1]
+    if size <= _WRITTEN_OUT:
+        return invert_triangle(cholesky(matrix), lower=True)
+
+    # LAPACK stores columns first, so these transposes save it from making any.
+    def invert(one: Array) -> Array:
+        factor = jax.lax.linalg.cholesky(one.mT, symmetrize_input=False)
+        identity = jnp.broadcast_to(jnp.eye(size, dtype=one.dtype), one.shape)
+        return jax.lax.linalg.triangular_solve(
+            factor, identity, left_side=True, lower=True, transpose_a=True
+        ).mT
+
+    return _in_turn(invert, matrix)
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:

@@ -1,10 +1,7 @@
-"""The largest values along axis 0, for upper bounds: a NaN counts as +inf.
+"""Maxima and orders, along axis 0. They serve upper bounds, so a NaN counts as +inf.
 
 On the CPU, `jnp.max` of a large array can drop a NaN, or even give −inf.
 """
-
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +9,8 @@ import numpy as np
 
 from jaxsps.runtime.pytree import Array
 
-_LONGEST_RUNNING_TOP = 256
+_LONGEST_RUNNING_TOP = 8
+_LEAST_INT = np.iinfo(np.int64).min
 
 
 def _upward(values: Array) -> Array:
@@ -24,18 +22,31 @@ def largest(values: Array) -> Array:
     return jnp.max(_upward(values), axis=0)
 
 
-def qth_largest(rows: Any, q: int, value: Callable[[Any], Array] = lambda row: row) -> Array:
-    """The q-th largest `value(row)` along axis 0. For a small q, a running top q beats a sort."""
-    if q > _LONGEST_RUNNING_TOP:
-        return jnp.sort(jax.vmap(value)(rows), axis=0, stable=False)[-q]
+def _by_running_top(values: Array, q: int) -> Array:
+    def insert(top: list[Array], row: Array) -> tuple[list[Array], None]:
+        offers = [row, *(jnp.where(above < row, above, row) for above in top[:-1])]
+        return [jnp.where(kept > offer, kept, offer) for kept, offer in zip(top, offers)], None
 
-    def insert(top: Array, row: Any) -> tuple[Array, None]:
-        above = jnp.concatenate([jnp.full_like(top[:1], jnp.inf), top[:-1]])
-        return jnp.maximum(top, jnp.minimum(above, value(row))), None
+    lowest = jnp.full_like(values[0], -jnp.inf)
+    return jax.lax.scan(insert, [lowest] * q, values, unroll=9 if lowest.size > 1000 else 1)[0][-1]
 
-    shape = jax.eval_shape(jax.vmap(value), rows)
-    lowest = jnp.full((q, *shape.shape[1:]), -jnp.inf, shape.dtype)
-    return jax.lax.scan(insert, lowest, rows)[0][-1]
+
+def _by_bisection(values: Array, q: int) -> Array:
+    """Fix the answer's 64 bits one at a time, which unlike a sort is linear in the rows."""
+    bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(values), jnp.int64)
+    keys = jnp.where(bits < 0, ~bits ^ _LEAST_INT, bits)
+
+    def refine(done: Array, found: Array) -> Array:
+        trial = found + (jnp.int64(1) << (63 - done))
+        return jnp.where(jnp.sum(keys >= trial, axis=0, dtype=jnp.int32) >= q, trial, found)
+
+    found = jax.lax.fori_loop(0, 64, refine, jnp.full_like(keys[0], _LEAST_INT))
+    return jnp.max(jnp.where(keys == found, values, -jnp.inf), axis=0)
+
+
+def qth_largest(values: Array, q: int) -> Array:
+    """The q-th largest value."""
+    return (_by_running_top if q <= _LONGEST_RUNNING_TOP else _by_bisection)(_upward(values), q)
 
 
 def sorting_order(keys: Array) -> Array:
@@ -45,4 +56,6 @@ def sorting_order(keys: Array) -> Array:
     tied = jnp.any(merged[1:] >> bits == merged[:-1] >> bits)
     # Under vmap a cond would always run both branches, and a loop does not.
     order = (merged & np.uint64(2**bits - 1)).astype(int)
-    return jax.lax.while_loop(lambda s: s[1], lambda _: (jnp.argsort(keys), False), (order, tied))[0]
+    return jax.lax.while_loop(lambda s: s[1], lambda _: (jnp.argsort(keys), False), (order, tied))[
+        0
+    ]
