@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsps.methods.common import Draw, region
-from jaxsps.methods.rebuilt_arx import RebuiltArx, moved_columns
+from jaxsps.methods.rebuilt_arx import RebuiltArx, perturbed_data
 from jaxsps.models.base import Model
 from jaxsps.models.invertible import Invertible
 from jaxsps.models.regression import Regression
@@ -87,8 +87,8 @@ def rebuilt_region(method: str, model: Model, drawn: Draw) -> Region:
         unwhiten = kept_coordinates(fields["unwhiten"], np.arange(len(model.names) - 1))[0]
         fields.update(estimate=fields["estimate"][:-1], unwhiten=unwhiten)
     table = perturbations_among(source, None)
-    moved = moved_columns(model, table, source.permutes)
-    arx = RebuiltArx(**fields, model=model, drawn=table, moved=moved, permutes=source.permutes)
+    fields.update(perturbed_data(model, table, source.permutes))
+    arx = RebuiltArx(**fields, model=model, permutes=source.permutes)
     # After a gap the rebuilt output restarts from a measured one, which holds earlier noise.
     unbroken = len(model.rows.runs) == model.rows.experiments
     return region(method, model, arx, drawn, "exact" if unbroken else "approximate")

@@ -29,13 +29,14 @@ def _fixed_columns(model: Regression) -> Array:
 
 
 @kernel("permutes")
-def moved_columns(model: Regression, drawn: Array, permutes: bool) -> Array:
-    """The fixed columns with each perturbation undone, shape (columns, m − 1, n)."""
+def perturbed_data(model: Regression, drawn: Array, permutes: bool) -> dict[str, Array]:
+    """The fields `by_row` and `moved` of `RebuiltArx`, from signs or permutations (m − 1, n)."""
     fixed = _fixed_columns(model).T
     if not permutes:
-        return fixed[:, None] * drawn
+        return {"by_row": drawn.T, "moved": fixed[:, None] * drawn}
+    data = jnp.column_stack([model.outputs, model.regressors])
     undone = jax.vmap(lambda order: jnp.zeros_like(order).at[order].set(jnp.arange(len(order))))
-    return fixed[:, undone(drawn)]
+    return {"by_row": data[drawn.T].mT, "moved": fixed[:, undone(drawn)]}
 
 
 def _add_products(sums: Any, left: Sequence[Array], right: Sequence[Array]) -> Any:
@@ -47,10 +48,16 @@ def _add_products(sums: Any, left: Sequence[Array], right: Sequence[Array]) -> A
 
 @pytree
 class RebuiltArx(General):
-    """With permutations, θ leaves out the offset, which stays in the noise."""
+    """With permutations, θ leaves out the offset, which stays in the noise.
+
+    Attributes:
+        by_row: each row's signs, shape (n, m − 1); or its permuted y and regressors, shape
+            (n, columns, m − 1), from which the noise is made faster than it could be gathered.
+        moved: the fixed columns with each perturbation undone, shape (columns, m − 1, n).
+    """
 
     model: Regression
-    drawn: Array
+    by_row: Array
     moved: Array
     permutes: bool = static()
 
@@ -60,22 +67,23 @@ class RebuiltArx(General):
         return chunk_length(80 * self.m * sums + 64 * len(self.model.rows), least=16)
 
     def chunk(self) -> int:
-        return 4 * self._group()
+        return self._group() * max(4, self._group() // 4)
 
     def ranks(self, thetas: Array) -> Array:
         return map_chunks(self._group_ranks, thetas, self._group())
 
-    def _rebuilt_sums(self, feedback: Array, rows: tuple[Array, ...]) -> Any:
+    def _rebuilt_sums(self, thetas: Array, level: Array, rows: tuple[Array, ...]) -> Any:
         """On each perturbed data set, Σ (fixed columns, past outputs, noise) ⊗ past outputs."""
-        drawn, noise, _, fixed, starts, _ = rows
-        restarts, (na, count) = len(self.model.rows.runs) > 1, feedback.shape
+        _, _, _, fixed, starts, _ = rows
+        na, restarts = self.model.past_outputs, len(self.model.rows.runs) > 1
+        feedback, weights = thetas.T[:na], [1 / self.unit, *(-thetas.T / self.unit)]
 
         def step(state: tuple, row: tuple) -> tuple[tuple, None]:
             (past, sums), (which, now, forced, known, start, fresh) = state, row
             if restarts:
                 past = [jnp.where(fresh, value, lag) for value, lag in zip(start, past)]
             if self.permutes:
-                w = noise.at[which].get(mode="promise_in_bounds", wrap_negative_indices=False)
+                w = sum((x[:, None] * weight for x, weight in zip(which, weights)), -level)
             else:
                 w = which[:, None] * now
             output = sum(a * lag for a, lag in zip(feedback, past)) + (forced + w)
@@ -84,7 +92,7 @@ class RebuiltArx(General):
                 _add_products(sums, [*known, *past, w], past),
             ), None
 
-        zero, height = jnp.zeros((drawn.shape[1], count)), fixed.shape[1] + na + 1
+        zero, height = jnp.zeros((self.m - 1, len(thetas))), fixed.shape[1] + na + 1
         sums = [[zero] * na] * height
         state = (
             [zero + value for value in starts[0]],
@@ -95,17 +103,11 @@ class RebuiltArx(General):
     def _group_ranks(self, thetas: Array) -> Array:
         model, na = self.model, self.model.past_outputs
         assert model.dynamics is not None
-        regressors, feedback, fixed = (
-            model.regressors / self.unit,
-            thetas.T[:na],
-            _fixed_columns(model),
-        )
+        regressors, fixed = model.regressors / self.unit, _fixed_columns(model)
+        feedback, centred = thetas.T[:na], self.d < len(model.names)
         noise = model.outputs[:, None] / self.unit - regressors[:, : self.d] @ thetas.T
         # With a constant among the columns, shifting the outputs changes no Zᵢ, and keeps digits.
-        shift, centred = (
-            model.dynamics.offset * jnp.mean(regressors[:, 0]),
-            self.d < len(model.names),
-        )
+        shift = model.dynamics.offset * jnp.mean(regressors[:, 0])
         level = jnp.mean(noise, axis=0) if centred else 0
         forced = regressors[:, na : self.d] @ thetas.T[na:] + level + shift * (feedback.sum(0) - 1)
         noise, starts, shared = noise - level, regressors[:, :na] - shift, fixed.T @ fixed
@@ -115,8 +117,8 @@ class RebuiltArx(General):
             gram += [[None] * len(shared) + list(with_past[len(shared) + j]) for j in range(na)]
             return explained(gram, [*fixed_noise, *with_past[-1]], skip=int(centred))
 
-        rows = (self.drawn.T, noise, forced, fixed, starts, jnp.asarray(model.rows.ages() == 0))
-        sums = jax.jit(lambda *arguments: self._rebuilt_sums(*arguments))(feedback, rows)
+        rows = (self.by_row, noise, forced, fixed, starts, jnp.asarray(model.rows.ages() == 0))
+        sums = jax.jit(lambda *arguments: self._rebuilt_sums(*arguments))(thetas, level, rows)
         if on_cpu() and self.m * len(thetas) >= _SMALLEST_HINTED:
             # A hint to compile the loop as one function, which halves its time. XLA does the
             # same unasked for tiny loops, and cannot nest the two.

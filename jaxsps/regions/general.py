@@ -68,7 +68,9 @@ def tamed(values: Array) -> Array:
 
     Each Zᵢ then stays finite, and the same function of its data set, so the test stays exact.
     """
-    return jnp.clip(values, -_OVERFLOWING, _OVERFLOWING)
+    # Each of these is one instruction, where jnp.clip takes several to pass a NaN on.
+    values = jnp.where(values < _OVERFLOWING, values, _OVERFLOWING)
+    return jnp.where(values > -_OVERFLOWING, values, -_OVERFLOWING)
 
 
 def explained(gram: Sequence[Sequence[Array]], sums: Sequence[Array], skip: int = 0) -> Array:
