@@ -107,7 +107,11 @@ class Products(General):
 
     def chunk(self) -> int:
         rows = 0 if self.model is None else len(self.model.rows)
-        return chunk_length(2 * (self.m * len(self.terms) + 4 * rows))
+        # A product with the m × n signs needs enough columns to repay reading them.
+        return chunk_length(32 * (self.m * len(self.terms) + 4 * rows), least=32)
+
+    def chunks_a_call(self) -> int:
+        return 64 if self.model is None else 4
 
     def sums(self, thetas: Array) -> dict[Term, Array]:
         """Each term for each candidate: shape (m, count), or (1, count) if no sign enters."""

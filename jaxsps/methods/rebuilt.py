@@ -87,7 +87,7 @@ def rebuilt_region(method: str, model: Model, drawn: Draw) -> Region:
         unwhiten = kept_coordinates(fields["unwhiten"], np.arange(len(model.names) - 1))[0]
         fields.update(estimate=fields["estimate"][:-1], unwhiten=unwhiten)
     table = perturbations_among(source, None)
-    fields.update(perturbed_data(model, table, source.permutes))
+    fields.update(perturbed_data(model, table, fields["unit"], source.permutes))
     arx = RebuiltArx(**fields, model=model, permutes=source.permutes)
     # After a gap the rebuilt output restarts from a measured one, which holds earlier noise.
     unbroken = len(model.rows.runs) == model.rows.experiments

@@ -9,7 +9,6 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxsps.models.regression import Regression
 from jaxsps.regions.general import General, explained, tamed
-from jaxsps.runtime.chunks import map_chunks
 from jaxsps.runtime.devices import chunk_length, on_cpu
 from jaxsps.runtime.linalg import safe_norm
 from jaxsps.runtime.precision import kernel
@@ -29,12 +28,14 @@ def _fixed_columns(model: Regression) -> Array:
 
 
 @kernel("permutes")
-def perturbed_data(model: Regression, drawn: Array, permutes: bool) -> dict[str, Array]:
+def perturbed_data(
+    model: Regression, drawn: Array, unit: Array, permutes: bool
+) -> dict[str, Array]:
     """The fields `by_row` and `moved` of `RebuiltArx`, from signs or permutations (m − 1, n)."""
     fixed = _fixed_columns(model).T
     if not permutes:
         return {"by_row": drawn.T, "moved": fixed[:, None] * drawn}
-    data = jnp.column_stack([model.outputs, model.regressors])
+    data = jnp.column_stack([model.outputs, model.regressors]) / unit
     undone = jax.vmap(lambda order: jnp.zeros_like(order).at[order].set(jnp.arange(len(order))))
     return {"by_row": data[drawn.T].mT, "moved": fixed[:, undone(drawn)]}
 
@@ -61,22 +62,19 @@ class RebuiltArx(General):
     moved: Array
     permutes: bool = static()
 
-    def _group(self) -> int:
+    def chunk(self) -> int:
         """How many candidates keep the running sums in the cache."""
         sums = (self.model.past_outputs + 1) * (len(self.model.names) + 1)
         return chunk_length(80 * self.m * sums + 64 * len(self.model.rows), least=16)
 
-    def chunk(self) -> int:
-        return self._group() * max(4, self._group() // 4)
-
-    def ranks(self, thetas: Array) -> Array:
-        return map_chunks(self._group_ranks, thetas, self._group())
+    def chunks_a_call(self) -> int:
+        return max(4, self.chunk() // 4)
 
     def _rebuilt_sums(self, thetas: Array, level: Array, rows: tuple[Array, ...]) -> Any:
         """On each perturbed data set, Σ (fixed columns, past outputs, noise) ⊗ past outputs."""
         _, _, _, fixed, starts, _ = rows
         na, restarts = self.model.past_outputs, len(self.model.rows.runs) > 1
-        feedback, weights = thetas.T[:na], [1 / self.unit, *(-thetas.T / self.unit)]
+        feedback, weights = thetas.T[:na], [1, *-thetas.T]
 
         def step(state: tuple, row: tuple) -> tuple[tuple, None]:
             (past, sums), (which, now, forced, known, start, fresh) = state, row
@@ -100,7 +98,7 @@ class RebuiltArx(General):
         )
         return jax.lax.scan(step, state, rows, unroll=2)[0][1]
 
-    def _group_ranks(self, thetas: Array) -> Array:
+    def ranks(self, thetas: Array) -> Array:
         model, na = self.model, self.model.past_outputs
         assert model.dynamics is not None
         regressors, fixed = model.regressors / self.unit, _fixed_columns(model)

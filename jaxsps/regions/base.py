@@ -34,6 +34,10 @@ class RankTest:
         """How many candidates to rank at once."""
         raise NotImplementedError
 
+    def chunks_a_call(self) -> int:
+        """How many chunks one compiled call takes, so that the call's own cost stays small."""
+        return 1
+
     def is_one_loop(self) -> bool:
         """Whether `ranks` is one long arithmetic loop, which repays slower compiling."""
         return False

@@ -77,5 +77,6 @@ def fused_depths(coefficients: Array, z: Array) -> Array:
             depth = depth + (value < 0).astype(depth.dtype)
         return depth, None
 
-    none = jnp.zeros(z.shape[1], jnp.int32)
-    return jax.lax.scan(count_group, none, padded.reshape(-1, group, size))[0]
+    # Counts as wide as the values need no packing between vector lanes.
+    none = jnp.zeros(z.shape[1], jnp.int64)
+    return jax.lax.scan(count_group, none, padded.reshape(-1, group, size))[0].astype(jnp.int32)

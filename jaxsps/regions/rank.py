@@ -6,21 +6,22 @@ import jax
 
 from jaxsps.regions.base import RankTest, Region, rank_test_of
 from jaxsps.runtime.checks import by_name, real_array, vectors
-from jaxsps.runtime.chunks import map_rows
+from jaxsps.runtime.chunks import map_chunks, map_rows
 from jaxsps.runtime.devices import on_cpu
-from jaxsps.runtime.precision import namespace, public
+from jaxsps.runtime.precision import is_eager, namespace, public
 from jaxsps.runtime.pytree import Array
 
 
 def _ranks(test: RankTest, thetas: Array) -> Array:
-    return test.ranks(thetas)
+    return map_chunks(test.ranks, thetas, test.chunk())
 
 
 def ranks_of(test: RankTest, thetas: Array) -> Array:
     """The ranks of candidates of shape (…, d), in chunks. Also for use inside a kernel."""
-    ranks = map_rows(
-        _ranks, test, thetas.reshape(-1, test.d), test.chunk(), "ranking", test.is_one_loop()
-    )
+    rows, length = thetas.reshape(-1, test.d), test.chunk()
+    if is_eager():
+        length *= test.chunks_a_call()
+    ranks = map_rows(_ranks, test, rows, length, "ranking", test.is_one_loop())
     return ranks.reshape(thetas.shape[:-1])
 
 
