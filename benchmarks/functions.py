@@ -70,7 +70,11 @@ def _answers(fir: jaxsps.Model, arx: jaxsps.Model, u: np.ndarray) -> list[Job]:
         ("rank, ARX, 1 candidate", lambda r: jaxsps.rank(r, r.estimate), general),
         ("rank_grid, 256 × 256", lambda r: jaxsps.rank_grid(r, axes), region),
         ("grid_summary", lambda _: jaxsps.grid_summary(region, axes), None),
-        ("inclusion_share", lambda m: jaxsps.inclusion_share(m, axes, key=0), fir),
+        (
+            "inclusion_share, 8 keys",
+            lambda m: jaxsps.inclusion_share(m, axes, key=0, realisations=8),
+            fir,
+        ),
         ("ellipsoids", jaxsps.ellipsoids, region),
         ("outer_ellipsoid", jaxsps.outer_ellipsoid, region),
         ("Ellipsoid.volume", jaxsps.Ellipsoid.volume, jaxsps.ellipsoids(region)),

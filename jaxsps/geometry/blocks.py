@@ -15,7 +15,7 @@ from jaxsps.runtime.selection import qth_largest
 
 def map_blocks(question: Callable[[Principal], Any], quadrics: Quadrics, width: int = 0) -> Any:
     """Apply a function to the Eᵢ in z. `width` is how many directions it examines."""
-    length = chunk_length(4 * quadrics.d * max(quadrics.d, width))
+    length = chunk_length(2 * quadrics.d * max(2 * quadrics.d, width))
     return map_chunks(
         lambda forms: question(principal(forms, quadrics.rounding)), quadrics.forms, length
     )

@@ -40,7 +40,7 @@ def _images(quadrics: Quadrics, first: Array, second: Array) -> Pair:
         empty = jnp.broadcast_to(level < 0, both.shape)
         return Pair(sets.center @ first.T, sets.center @ second.T, xx, xy, yy, both, empty)
 
-    return map_blocks(image, quadrics, 4 * len(first))
+    return map_blocks(image, quadrics, 2 * len(first))
 
 
 def complex_supports(quadrics: Quadrics, rows: Array) -> Array:

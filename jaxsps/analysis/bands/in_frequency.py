@@ -22,8 +22,10 @@ def _heading(response: Array) -> Array:
     return jnp.where(size > 0, response / size, 1)
 
 
-@kernel()
-def _bounded_in_frequency(quadrics: Quadrics, rows: FrequencyRows) -> tuple[Array, ...]:
+@kernel("poles")
+def _bounded_in_frequency(
+    quadrics: Quadrics, rows: FrequencyRows, poles: bool
+) -> tuple[Array, ...]:
     """The response, and bounds on the magnitude, on the phase relative to it, and on the radius.
 
     G − Ĝ = (B − ĜA)/A, whose numerator is linear in θ. With A in a disc around Â, this lies within
@@ -36,11 +38,10 @@ def _bounded_in_frequency(quadrics: Quadrics, rows: FrequencyRows) -> tuple[Arra
     def radius(supports: Array) -> Array:
         return largest(jnp.abs(corners(supports)))
 
-    def with_poles() -> Array:
+    if poles:
         share = radius(complex_supports(quadrics, rows.a / denominator[:, None]))
-        return jnp.where(share < 1, radius(supports) * share / (1 - share), jnp.inf)
-
-    supports += jax.lax.cond(jnp.any(rows.a != 0), with_poles, lambda: 0 * size) + OUTWARD * size
+        supports += jnp.where(share < 1, radius(supports) * share / (1 - share), jnp.inf)
+    supports += OUTWARD * size
     points = size + corners(supports)
     clearances = -supports - size * NORMALS.real
     least = largest(jnp.where(clearances > 0, clearances, 0))
@@ -78,7 +79,7 @@ def frequency_band(
     rows = frequency_rows(dynamics, which, omega, len(region.names))
     guaranteed = isinstance(region.test, Quadrics)
     if isinstance(region.test, Quadrics):
-        found = _bounded_in_frequency(region.test, rows)
+        found = _bounded_in_frequency(region.test, rows, dynamics.na > 0)
     else:
         found = _sampled_in_frequency(rows, region.estimate, *edge_members(region))
     xp = namespace(found)
