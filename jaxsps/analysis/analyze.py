@@ -1,5 +1,6 @@
 """From a model to a report, with safe defaults."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
 from collections import OrderedDict
@@ -25,7 +26,7 @@ from jaxsps.regions.base import Region
 from jaxsps.regions.fit import DependentColumns
 from jaxsps.regions.quadric import quadrics_of
 from jaxsps.runtime.checks import probability
-from jaxsps.runtime.precision import public, to_host
+from jaxsps.runtime.precision import for_another_thread, public, to_host
 
 _ONLY_ROUNDING = (
     "The residuals are only rounding errors. On measured data, the sensor may be too coarse."
@@ -105,37 +106,46 @@ def _intervals_and_gains(region: Region, model: Model) -> tuple[Intervals, dict[
     return Intervals(lower[:d], upper[:d]), dict(zip(inputs, map(tuple, gains.tolist())))
 
 
-def _report(original: Model, noise: str, **options: Any) -> Report:
-    treated = treat_noise(original, noise)
-    model, found, options["block"] = treated.model, diagnose(original, treated), treated.block
-    p_value, gains = None, dict[str, Any]()
-    if isinstance(model, Regression):
-        model = _surplus_as_extra(model)
-        with explaining_excitation(original):
-            region = (iv_sps if model.regressors_hold_noise else sps)(model, **options)
+def _regression_report(
+    original: Model, model: Regression, found: Diagnostics, **options: Any
+) -> Report:
+    # The verdict and the intervals share no kernel, so they compile side by side.
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, explaining_excitation(original):
+        tested = pool.submit(for_another_thread(_verdict), model, found, **options)
+        region = (iv_sps if model.regressors_hold_noise else sps)(model, **options)
         quadrics = quadrics_of(region, "analyze")
         if quadrics.exact_fit:
             promise = "at least" if region.guarantee == "exact" else region.guarantee
             region = dataclasses.replace(region, test=quadrics.lenient(), guarantee=promise)
-            verdict, reason = "exact fit", _ONLY_ROUNDING
-            p_value = 1.0
-        else:
-            verdict, reason, p_value = _verdict(model, found, **options)
         ends, gains = _intervals_and_gains(region, model)
-        if np.isinf(ends).any():
-            found = found._replace(notes=(*found.notes, _UNBOUNDED))
+    verdict = ("exact fit", _ONLY_ROUNDING, 1.0) if quadrics.exact_fit else tested.result()
+    if np.isinf(ends).any():
+        found = found._replace(notes=(*found.notes, _UNBOUNDED))
+    return Report(model, region, ends, OrderedDict(gains), found, *verdict)
+
+
+def _general_report(model: Model, found: Diagnostics, **options: Any) -> Report:
+    region = sps(model, **options)
+    ends = attained_intervals(region)
+    verdict, reason = "not tested", "UD-SPS needs a model that is linear in its parameters."
+    if not found.residuals.any():
+        verdict, reason = "exact fit", _ONLY_ROUNDING
+    elif np.any(np.greater(*ends)):
+        verdict = "inconclusive"
+        reason = "The search found no point of the region. Try other orders, or another start."
+    return Report(model, region, ends, OrderedDict(), found, verdict, reason, None)
+
+
+def _report(original: Model, noise: str, **options: Any) -> Report:
+    treated = treat_noise(original, noise)
+    model, found, options["block"] = treated.model, diagnose(original, treated), treated.block
+    if isinstance(model, Regression):
+        report = _regression_report(original, _surplus_as_extra(model), found, **options)
     else:
-        region = sps(model, **options)
-        ends, verdict = attained_intervals(region), "not tested"
-        reason = "UD-SPS needs a model that is linear in its parameters."
-        if not found.residuals.any():
-            verdict, reason = "exact fit", _ONLY_ROUNDING
-        elif np.any(np.greater(*ends)):
-            verdict = "inconclusive"
-            reason = "The search found no point of the region. Try other orders, or another start."
+        report = _general_report(model, found, **options)
     if STUCK in found.doubts:
-        verdict, reason = "inconclusive", STUCK
-    return Report(model, region, ends, OrderedDict(gains), found, verdict, reason, p_value)
+        return dataclasses.replace(report, verdict="inconclusive", reason=STUCK)
+    return report
 
 
 @overload

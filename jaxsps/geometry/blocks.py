@@ -29,5 +29,14 @@ def common_bounds(lower: Array, upper: Array, q: int) -> tuple[Array, Array]:
 
 def region_bounds(quadrics: Quadrics, directions: Array) -> tuple[Array, Array]:
     """Bounds on directions · z over the region: a point of it lies in q of the Eᵢ."""
-    middle, half = map_blocks(lambda sets: extents(sets, directions), quadrics, len(directions))
-    return common_bounds(middle - half, middle + half, quadrics.q)
+
+    def bounds(middle: Array, half: Array) -> tuple[Array, Array]:
+        return common_bounds(middle - half, middle + half, quadrics.q)
+
+    length = chunk_length(2 * quadrics.m * quadrics.d, least=2 * quadrics.d)
+    if len(directions) <= length:
+        return bounds(
+            *map_blocks(lambda sets: extents(sets, directions), quadrics, len(directions))
+        )
+    sets = map_blocks(lambda sets: sets, quadrics)
+    return map_chunks(lambda some: bounds(*extents(sets, some)), directions, length)

@@ -11,7 +11,6 @@ from jaxsps.geometry.depth import inner_point
 from jaxsps.regions.base import Region
 from jaxsps.regions.quadric import Quadrics, quadrics_of
 from jaxsps.runtime.checks import by_name, finite_array, vectors
-from jaxsps.runtime.devices import require_memory
 from jaxsps.runtime.precision import EPSILON, kernel, public
 from jaxsps.runtime.pytree import Array
 
@@ -69,9 +68,4 @@ def intervals(region: Region, directions: Any = None) -> Intervals:
         True
     """
     quadrics = quadrics_of(region, "intervals", "attained_intervals")
-    rows = read_directions(directions, region.names)
-    count = rows.size // quadrics.d
-    require_memory(
-        48 * count * quadrics.m, f"Bounding {count:,} directions", "pass fewer at a time"
-    )
-    return linear_bounds(quadrics, rows)
+    return linear_bounds(quadrics, read_directions(directions, region.names))

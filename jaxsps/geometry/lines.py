@@ -14,6 +14,7 @@ from jaxsps.regions.rank import ranks_of
 from jaxsps.runtime.chunks import map_chunks
 from jaxsps.runtime.devices import chunk_length
 from jaxsps.runtime.pytree import Array
+from jaxsps.runtime.selection import sort_flagged
 
 # Steps along a ray of a general region, in standard errors: close together, then far apart.
 _PROBES = np.array([0, 0.5, 1, 2, 3, 4.5, 7, 11, 18, 32, 100, 1e3, 1e6])
@@ -37,10 +38,8 @@ def in_region(test: RankTest, z: Array) -> Array:
 def segments(quadrics: Quadrics, origins: Array, directions: Array) -> Segments:
     """The region on each line, exactly: it changes only where the line crosses a quadric."""
     low, high, outside = line_crossings(quadrics, origins, directions)
-    entering = jnp.where(outside, -1, 1)
-    ends, changes = jax.lax.sort(
-        (jnp.concatenate([low, high]), jnp.concatenate([entering, -entering])), dimension=0
-    )
+    ends, entering = sort_flagged(jnp.vstack([low, high]), jnp.vstack([~outside, outside]))
+    changes = jnp.where(entering, 1, -1)
     far = jnp.full_like(ends[:1], jnp.inf)
     start, stop = jnp.concatenate([-far, ends]), jnp.concatenate([ends, far])
     depth = jnp.cumsum(jnp.concatenate([jnp.sum(outside, axis=0)[None], changes]), axis=0)

@@ -80,14 +80,11 @@ def _expand(factors: Sequence[Array]) -> Array:
     return product
 
 
-def _weights(term: Term, inputs: Array, signs: Array) -> Array:
-    """All but the noise in a term: shape (m, n), or (1, n) if no sign enters."""
-    weights = jnp.ones((1, len(inputs)))
-    for column in term.inputs:
-        weights *= inputs[:, column]
-    for lag in term.signs:
-        weights *= jnp.roll(signs, lag, axis=1)
-    return weights
+def _summed(term: Term, inputs: Array, signs: Array, noise: Array) -> Array:
+    """A term's sums, given its noise part (n, k): shape (m, k), or (1, k) if no sign enters."""
+    weighted = math.prod((inputs[:, column, None] for column in term.inputs), start=noise)
+    rolled = (jnp.roll(signs, lag, axis=1) if lag else signs for lag in term.signs)
+    return math.prod(rolled, start=jnp.ones((1, len(inputs)))) @ weighted
 
 
 @pytree
@@ -124,13 +121,15 @@ class Products(General):
                 for term, part in zip(self.terms, self.coefficients)
             }
         assert self.model is not None
-        noise, ages = (
-            jax.vmap(self.model.noise, out_axes=1)(thetas) / self.unit,
-            self.model.rows.ages(),
-        )
+        noise = jax.vmap(self.model.noise, out_axes=1)(thetas) / self.unit
+        ages = self.model.rows.ages()
         return {
-            term: _weights(term, self.inputs, self.signs)
-            @ math.prod(shifted(noise, lag, ages) for lag in term.noise)
+            term: _summed(
+                term,
+                self.inputs,
+                self.signs,
+                math.prod(shifted(noise, lag, ages) for lag in term.noise),
+            )
             for term in self.terms
         }
 
@@ -164,7 +163,7 @@ def _prepare(
         }
     forms = jnp.column_stack([-model.regressors @ unwhiten, model.noise(estimate)]) / unit
     coefficients = [
-        _weights(term, inputs, signs) @ _expand([shifted(forms, lag, ages) for lag in term.noise])
+        _summed(term, inputs, signs, _expand([shifted(forms, lag, ages) for lag in term.noise]))
         for term in terms
     ]
     return {

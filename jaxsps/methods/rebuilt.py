@@ -77,7 +77,8 @@ def require_open_loop(method: str, model: Model) -> None:
 def rebuilt_region(method: str, model: Model, drawn: Draw) -> Region:
     """The region of a model with past outputs."""
     source = drawn.source
-    fields = general_fields(model, source, drawn.band, len(model.names) + 2)
+    lean = isinstance(model, Regression) and not source.permutes
+    fields = general_fields(model, source, drawn.band, 2 + len(model.names) * (not lean))
     if isinstance(model, Invertible):
         table = perturbations_among(source, model.tested)
         test = RebuiltInvertible(**fields, model=model, source=source, drawn=table)
@@ -87,7 +88,7 @@ def rebuilt_region(method: str, model: Model, drawn: Draw) -> Region:
         unwhiten = kept_coordinates(fields["unwhiten"], np.arange(len(model.names) - 1))[0]
         fields.update(estimate=fields["estimate"][:-1], unwhiten=unwhiten)
     table = perturbations_among(source, None)
-    fields.update(perturbed_data(model, table, fields["unit"], source.permutes))
+    fields.update(perturbed_data(model, table, fields["estimate"], fields["unit"], source.permutes))
     arx = RebuiltArx(**fields, model=model, permutes=source.permutes)
     # After a gap the rebuilt output restarts from a measured one, which holds earlier noise.
     unbroken = len(model.rows.runs) == model.rows.experiments

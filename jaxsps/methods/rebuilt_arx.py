@@ -27,17 +27,24 @@ def _fixed_columns(model: Regression) -> Array:
     return jnp.concatenate([jnp.ones((len(inputs), offset)), inputs / safe_norm(inputs)], axis=1)
 
 
+def _noise_terms(model: Regression, estimate: Array, unit: Array) -> Array:
+    """Columns whose product with (1, θ̂ − θ) is the noise. Without its offset, it is centred."""
+    regressors = model.regressors[:, : len(estimate)]
+    terms = jnp.column_stack([model.outputs - regressors @ estimate, regressors]) / unit
+    return terms - (len(estimate) < len(model.names)) * jnp.mean(terms, axis=0)
+
+
 @kernel("permutes")
 def perturbed_data(
-    model: Regression, drawn: Array, unit: Array, permutes: bool
+    model: Regression, drawn: Array, estimate: Array, unit: Array, permutes: bool
 ) -> dict[str, Array]:
-    """The fields `by_row` and `moved` of `RebuiltArx`, from signs or permutations (m − 1, n)."""
-    fixed = _fixed_columns(model).T
-    if not permutes:
-        return {"by_row": drawn.T, "moved": fixed[:, None] * drawn}
-    data = jnp.column_stack([model.outputs, model.regressors]) / unit
-    undone = jax.vmap(lambda order: jnp.zeros_like(order).at[order].set(jnp.arange(len(order))))
-    return {"by_row": data[drawn.T].mT, "moved": fixed[:, undone(drawn)]}
+    """The fields `by_row` and `moments` of `RebuiltArx`, from signs or permutations (m − 1, n)."""
+    fixed, terms = _fixed_columns(model), _noise_terms(model, estimate, unit)
+    if permutes:
+        by_row = terms[drawn.T].mT
+        return {"by_row": by_row, "moments": jnp.tensordot(fixed, by_row, (0, 0)).mT}
+    moments = jax.lax.map(lambda column: drawn @ (column[:, None] * terms), fixed.T)
+    return {"by_row": drawn.T, "moments": moments}
 
 
 def _add_products(sums: Any, left: Sequence[Array], right: Sequence[Array]) -> Any:
@@ -52,14 +59,14 @@ class RebuiltArx(General):
     """With permutations, θ leaves out the offset, which stays in the noise.
 
     Attributes:
-        by_row: each row's signs, shape (n, m − 1); or its permuted y and regressors, shape
-            (n, columns, m − 1), from which the noise is made faster than it could be gathered.
-        moved: the fixed columns with each perturbation undone, shape (columns, m − 1, n).
+        by_row: each row's signs, shape (n, m − 1); or its permuted noise terms, shape
+            (n, d + 1, m − 1), from which the noise is made faster than it could be gathered.
+        moments: Σ fixed columns ⊗ perturbed noise terms, shape (columns, m − 1, d + 1).
     """
 
     model: Regression
     by_row: Array
-    moved: Array
+    moments: Array
     permutes: bool = static()
 
     def chunk(self) -> int:
@@ -70,18 +77,18 @@ class RebuiltArx(General):
     def chunks_a_call(self) -> int:
         return max(4, self.chunk() // 4)
 
-    def _rebuilt_sums(self, thetas: Array, level: Array, rows: tuple[Array, ...]) -> Any:
+    def _rebuilt_sums(self, thetas: Array, rows: tuple[Array, ...]) -> Any:
         """On each perturbed data set, Σ (fixed columns, past outputs, noise) ⊗ past outputs."""
         _, _, _, fixed, starts, _ = rows
         na, restarts = self.model.past_outputs, len(self.model.rows.runs) > 1
-        feedback, weights = thetas.T[:na], [1, *-thetas.T]
+        feedback, weights = thetas.T[:na], (self.estimate - thetas).T
 
         def step(state: tuple, row: tuple) -> tuple[tuple, None]:
             (past, sums), (which, now, forced, known, start, fresh) = state, row
             if restarts:
                 past = [jnp.where(fresh, value, lag) for value, lag in zip(start, past)]
             if self.permutes:
-                w = sum((x[:, None] * weight for x, weight in zip(which, weights)), -level)
+                w = sum((x[:, None] * by for x, by in zip(which[1:], weights)), which[0, :, None])
             else:
                 w = which[:, None] * now
             output = sum(a * lag for a, lag in zip(feedback, past)) + (forced + w)
@@ -103,12 +110,12 @@ class RebuiltArx(General):
         assert model.dynamics is not None
         regressors, fixed = model.regressors / self.unit, _fixed_columns(model)
         feedback, centred = thetas.T[:na], self.d < len(model.names)
-        noise = model.outputs[:, None] / self.unit - regressors[:, : self.d] @ thetas.T
+        weights = jnp.vstack([jnp.ones(len(thetas)), (self.estimate - thetas).T])
+        noise = _noise_terms(model, self.estimate, self.unit) @ weights
         # With a constant among the columns, shifting the outputs changes no Zᵢ, and keeps digits.
         shift = model.dynamics.offset * jnp.mean(regressors[:, 0])
-        level = jnp.mean(noise, axis=0) if centred else 0
-        forced = regressors[:, na : self.d] @ thetas.T[na:] + level + shift * (feedback.sum(0) - 1)
-        noise, starts, shared = noise - level, regressors[:, :na] - shift, fixed.T @ fixed
+        starts, shared = regressors[:, :na] - shift, fixed.T @ fixed
+        forced = model.outputs[:, None] / self.unit - shift - starts @ feedback - noise
 
         def statistic(with_past: Sequence[Any], fixed_noise: Array) -> Array:
             gram = [[*shared[j], *with_past[j]] for j in range(len(shared))]
@@ -116,12 +123,12 @@ class RebuiltArx(General):
             return explained(gram, [*fixed_noise, *with_past[-1]], skip=int(centred))
 
         rows = (self.by_row, noise, forced, fixed, starts, jnp.asarray(model.rows.ages() == 0))
-        sums = jax.jit(lambda *arguments: self._rebuilt_sums(*arguments))(thetas, level, rows)
+        sums = jax.jit(lambda *arguments: self._rebuilt_sums(*arguments))(thetas, rows)
         if on_cpu() and self.m * len(thetas) >= _SMALLEST_HINTED:
             # A hint to compile the loop as one function, which halves its time. XLA does the
             # same unasked for tiny loops, and cannot nest the two.
             sums = set_xla_metadata(sums, xla_cpu_small_call="true", inlineable="false")
-        others = statistic(sums, self.moved @ noise)
+        others = statistic(sums, self.moments @ weights)
         first = statistic(
             [*fixed.T @ starts, *starts.T @ starts, starts.T @ noise], fixed.T @ noise
         )

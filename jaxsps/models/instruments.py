@@ -47,9 +47,11 @@ def ridge_fit(columns: Array, targets: Array, weights: Array) -> Array:
     return solve(gram, scaled.T @ targets) / norms[:, None]
 
 
-def _has_full_rank(columns: Array) -> Array:
-    scaled = _scaled(columns)[0]
-    return jnp.all(jnp.diag(cholesky(scaled.T @ scaled)) > _LEAST_PIVOT)
+def _have_full_rank(parts: list[Array]) -> Array:
+    grams = jnp.stack([part.T @ part for part in parts])
+    norms = jnp.sqrt(jnp.diagonal(grams, axis1=1, axis2=2))
+    factors = cholesky(grams / norms[:, None] / norms[..., None])
+    return jnp.all(jnp.diagonal(factors, axis1=1, axis2=2) > _LEAST_PIVOT, axis=1)
 
 
 def _smoothed(columns: Array, places: np.ndarray) -> Array:
@@ -75,10 +77,10 @@ def _split_fit(
     sizes = [size for share in _TRAINING_SHARES if (size := int(share * n)) >= least_rows]
     if not sizes:
         return fallback
-    split = jnp.zeros((), int)
-    for size in reversed(sizes):
-        usable = _has_full_rank(exciting[:size]) & _has_full_rank(exciting[size:])
-        split = jnp.where(usable, size, split)
+    scaled = _scaled(exciting)[0]
+    parts = [part for size in sizes for part in (scaled[:size], scaled[size:])]
+    usable = jnp.all(_have_full_rank(parts).reshape(-1, 2), axis=1)
+    split = jnp.min(jnp.where(usable, np.array(sizes), n)) % n
     training = jnp.arange(n) < split
     return jnp.where(split > 0, jnp.where(training[:, None], 0, predict(training)), fallback)
 

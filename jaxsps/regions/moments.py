@@ -59,7 +59,8 @@ def _permuted_moments(window: Window, source: Source, left: np.ndarray, right: n
     fixed, moving = table[left], table[right].T
 
     def moment(which: Array) -> Array:
-        return fixed @ moving[source.permutation(which)]
+        order = source.permutation(which)
+        return fixed @ moving.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     return map_chunks(jax.vmap(moment), jnp.arange(source.m), chunk_length(8 * moving.size))
 

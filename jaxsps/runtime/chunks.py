@@ -16,7 +16,7 @@ from jaxsps.runtime import progress
 from jaxsps.runtime.devices import devices, on_cpu
 from jaxsps.runtime.precision import (
     compiler_options,
-    eager_float64,
+    for_another_thread,
     is_eager,
     kernel,
     namespace,
@@ -115,11 +115,11 @@ def run(compiled: Batched, calls: Iterable[tuple[Any, Array]], count: int) -> It
         result = compiled(place(shared), place(batch, "batch"))
         return jax.tree.map(lambda x: x.addressable_data(0), result) if len(used) > 1 else result
 
+    @for_another_thread
     def call_in_thread(shared: Any, batch: Array) -> Any:
-        with eager_float64(), jax.default_device(chosen):
-            return jax.block_until_ready(call(shared, batch))
+        return jax.block_until_ready(call(shared, batch))
 
-    used, chosen, remaining = devices(), jax.default_device.value, iter(calls)
+    used, remaining = devices(), iter(calls)
     if count < 4 or len(used) > 1 or not on_cpu():
         yield from (call(*arguments) for arguments in remaining)
         return

@@ -61,6 +61,17 @@ def eager_float64() -> Iterator[None]:
         yield
 
 
+def for_another_thread(function: Callable[P, R]) -> Callable[P, R]:
+    """The function, set to compute at once, in float64 and on this thread's device."""
+    chosen = jax.default_device.value
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        with eager_float64(), jax.default_device(chosen):
+            return function(*args, **kwargs)
+
+    return call
+
+
 def to_host(tree: Any) -> Any:
     """The same tree with NumPy leaves."""
     return jax.tree.map(lambda x: np.asarray(x)[()] if _is_numbers(x) else x, tree)

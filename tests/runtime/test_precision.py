@@ -5,8 +5,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxsps
+from jaxsps.runtime.blas import blas_threads_for
 from tests.support import record
 
 U, Y = record()
@@ -82,3 +84,18 @@ def test_importing_loads_no_heavy_library():
     heavy = {"matplotlib", "pandas", "typer", "optax", "tqdm"}
     code = f"import sys, jaxsps; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_blas_gets_its_threads_back_even_after_an_error():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    model = jaxsps.fir(*record(), 12)
+    jaxsps.sps(model, key=0)
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        with blas_threads_for(12):
+            assert counts() <= {1}
+        with pytest.raises(jaxsps.InputError):
+            jaxsps.sps(model)
+        assert counts() == before

@@ -30,3 +30,19 @@ def test_qth_largest_has_the_gradient_of_the_entry_it_picks(q):
 
 def test_nan_is_largest_in_a_large_array_too():
     assert (jax.jit(selection.largest)(np.full((32, 512), np.nan)) == np.inf).all()
+
+
+@pytest.mark.parametrize("highest", [50, 2**12, 2**64])
+def test_sorting_order_is_argsort_even_where_the_high_bits_tie(highest):
+    keys = np.random.default_rng(0).integers(0, highest, (3, 300), np.uint64)
+    assert np.array_equal(jax.vmap(selection.sorting_order)(keys), np.argsort(keys, stable=True))
+
+
+def test_flags_follow_their_values_and_so_do_gradients():
+    rng = np.random.default_rng(0)
+    values, flags = np.append(rng.normal(size=50), [np.inf, -np.inf]), rng.random(52) < 0.5
+    ends, moved = selection.sort_flagged(values, flags)
+    np.testing.assert_allclose(ends, np.sort(values), rtol=3e-16)
+    assert np.array_equal(moved, flags[np.argsort(values)])
+    gradient = jax.grad(lambda values: selection.sort_flagged(values, flags)[0][7])(values)
+    assert np.array_equal(gradient, values == np.sort(values)[7])
