@@ -77,7 +77,7 @@ def sorting_order(keys: Array) -> Array:
     order = (merged & np.uint64(2**bits - 1)).astype(int)
 
     # Under vmap a cond would always run both branches, and a loop does not.
-    def settle(state: tuple[Array, Array]) -> tuple[Array, Any]:
+    def settle(state: tuple) -> tuple:
         return state[0][jnp.argsort(keys[state[0]])], False
 
     return jax.lax.while_loop(lambda state: state[1], settle, (order, tied))[0]

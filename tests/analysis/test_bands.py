@@ -213,7 +213,7 @@ def test_a_step_band_has_the_gradient_of_finite_differences():
 
     with jax.enable_x64(True):
         slope = jax.jit(jax.grad(top))(y) @ u
-        assert slope == pytest.approx((top(y + 1e-6 * u) - top(y - 1e-6 * u)) / 2e-6, rel=1e-5)
+        np.testing.assert_allclose(slope, (top(y + 1e-6 * u) - top(y - 1e-6 * u)) / 2e-6, rtol=1e-5)
 
 
 @pytest.mark.parametrize("count", [3, 400])
