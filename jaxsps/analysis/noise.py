@@ -13,6 +13,7 @@ from jaxsps.runtime.checks import InputError, one_of
 from jaxsps.runtime.precision import is_eager, public, to_host
 
 WHITENESS_LEVEL = 0.01
+_CLEARLY_WHITE = 0.05
 _LAGS = 10
 _ROUNDS = 3
 _SHORTEST_BLOCKED = 100
@@ -169,6 +170,11 @@ def treat_noise(model: Model, noise: str) -> Treated:
     model = to_host(with_instruments(model) if isinstance(model, Regression) else model)
     errors, n = residuals(model), len(model.rows)
     white = whiteness(errors, model.rows.places())
+    if white < WHITENESS_LEVEL and isinstance(model, Regression) and model.past_outputs:
+        # Needless poles leave the instrumental estimate adrift, and colour its residuals alone.
+        plain = residuals(dataclasses.replace(model, instruments=None, extra=model.extra[:, :0]))
+        if (level := whiteness(plain, model.rows.places())) > _CLEARLY_WHITE:
+            errors, white = plain, level
     if noise == "independent":
         return Treated(model, 1, white, errors)
     if white < WHITENESS_LEVEL:

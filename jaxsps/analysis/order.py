@@ -78,7 +78,7 @@ def select_order(
         widest, steps = nested(most)
     orders, pilot = np.arange(1, steps.max() + 1), None
     if model == "arx" and noise == "auto":
-        # Needless poles leave the instrumental estimate adrift, and colour its residuals.
+        # The widest model absorbs coloured noise that the true order would still have.
         rejected = run_scan(widest, steps, key, confidence, m, "independent")["rejected"]
         pilot = nested(next(map(int, orders[~rejected]), len(orders)))[0]
     found = run_scan(widest, steps, key, confidence, m, noise, pilot)

@@ -255,3 +255,12 @@ def test_arx_bounds_a_slow_plant_from_one_step():
         _, lower, upper = report.gains["u"]
         held.append(1.5 < lower < 2 < upper < 2.5)
     assert np.mean(held) > 0.9
+
+
+def test_needless_poles_bring_no_noise_filter():
+    reports = [
+        jaxsps.analyze(jaxsps.arx(*record(seed, 500, (0, 1), (1, -0.8)), 2, 2), key=seed)
+        for seed in range(200)
+    ]
+    assert sum(report.guarantee == "exact" for report in reports) >= 180
+    assert_rate([jaxsps.contains(report.region, [0.8, 0, 1, 0]) for report in reports], 0.95)
