@@ -15,6 +15,7 @@ from jaxsps.runtime.precision import kernel
 from jaxsps.runtime.pytree import Array, pytree, static
 
 _MOST_WRITTEN_OUT = 24
+_LEAST_CHUNK = 16
 _SMALLEST_HINTED = 1024
 
 
@@ -72,10 +73,10 @@ class RebuiltArx(General):
     def chunk(self) -> int:
         """How many candidates keep the running sums in the cache."""
         sums = (self.model.past_outputs + 1) * (len(self.model.names) + 1)
-        return chunk_length(80 * self.m * sums + 64 * len(self.model.rows), least=16)
+        return chunk_length(160 * self.m * sums + 64 * len(self.model.rows), least=_LEAST_CHUNK)
 
     def chunks_a_call(self) -> int:
-        return max(4, self.chunk() // 4)
+        return 4 if self.chunk() == _LEAST_CHUNK else 32
 
     def _rebuilt_sums(self, thetas: Array, rows: tuple[Array, ...]) -> Any:
         """On each perturbed data set, Σ (fixed columns, past outputs, noise) ⊗ past outputs."""

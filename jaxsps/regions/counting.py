@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxsps.runtime.pytree import Array
 
-_PRODUCTS_A_PASS = 54  # As many coefficients as a fused loop handles before it slows.
+# As much as one fused loop handles before it slows.
+_PRODUCTS_A_PASS, _FORMS_A_PASS = 90, 9
 _REDONE = 64
 
 
@@ -61,7 +62,7 @@ def screened_depths(coefficients: Array, z: Array) -> Array:
 def fused_depths(coefficients: Array, z: Array) -> Array:
     """How many Eᵢ hold each z, by Horner's rule written out, which XLA fuses into one loop."""
     count, size = coefficients.shape
-    group = min(count, max(1, _PRODUCTS_A_PASS // size))
+    group = min(count, _FORMS_A_PASS, max(1, _PRODUCTS_A_PASS // size))
     padded = jnp.pad(coefficients, ((0, -count % group), (0, 0)))
     rows = list(z)
 

@@ -75,7 +75,7 @@ def _paired_moments(window: Window, source: Source, left: np.ndarray, right: np.
         products = rows[pairs // width] * rows[pairs % width]
         return total + products @ source.signs(start + jnp.arange(rows.shape[1]))
 
-    length = chunk_length(16 * (len(pairs) + source.m), least=128)
+    length = chunk_length(4 * (len(pairs) + source.m), least=128)
     sums = _fold_rows(add, jnp.zeros((len(pairs), source.m)), window, source.rows, length)
     return jnp.moveaxis(sums[position.reshape(codes.shape)], -1, 0)
 
