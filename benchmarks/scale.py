@@ -105,6 +105,7 @@ def start() -> None:
     for name, job in [
         ("first `intervals`", "jaxsps.intervals(jaxsps.sps(jaxsps.fir(u, y, 5), key=0))"),
         ("first `analyze`", "jaxsps.analyze(jaxsps.fir(u, y, 5, offset=True), key=0)"),
+        ("first `analyze` for ARX", "jaxsps.analyze(jaxsps.arx(u, y, 1, 2, offset=True), key=0)"),
     ]:
         time = _measure(_RECORD.format(1000), job)[0]
         row(f"{name}, after the import", seconds(time), "", f"3 s{', missed' * (time > 3)}")
