@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsps.analysis.bands.gain import static_gain
 from jaxsps.analysis.diagnostics import Diagnostics, diagnose
-from jaxsps.analysis.excitation import STUCK, excitation_notes
+from jaxsps.analysis.excitation import STUCK, excitation_notes, is_stuck
 from jaxsps.analysis.noise import require_host, treat_noise
 from jaxsps.analysis.report import Report, Reports
 from jaxsps.geometry.attained import attained_intervals
@@ -46,8 +46,7 @@ def explaining_excitation(model: Model) -> Iterator[None]:
     try:
         yield
     except DependentColumns as error:
-        stuck = np.ptp(np.asarray(model.outputs)) == 0
-        causes = [STUCK] if stuck else [str(error), *excitation_notes(model)]
+        causes = [STUCK] if is_stuck(model) else [str(error), *excitation_notes(model)]
         raise DependentColumns(" ".join(causes)) from None
 
 

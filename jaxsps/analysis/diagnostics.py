@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsps.analysis.doubts import find_doubts
-from jaxsps.analysis.excitation import STUCK, excitation_notes
+from jaxsps.analysis.excitation import STUCK, excitation_notes, is_stuck
 from jaxsps.analysis.noise import (
     WHITENESS_LEVEL,
     Treated,
@@ -74,7 +74,7 @@ def diagnose(original: Model, treated: Treated) -> Diagnostics:
         if treated.whiteness < WHITENESS_LEVEL and len(taps) == 0:
             taps = noise_filter(to_host(with_instruments(original)), errors)
         late, doubts = find_doubts(original, taps)
-    if np.ptp(np.asarray(original.outputs)) == 0:
+    if is_stuck(original):
         doubts = [STUCK]
     after, (symmetry, skewness) = whiteness(errors, model.rows.places()), _symmetry(errors)
     notes = excitation_notes(original)

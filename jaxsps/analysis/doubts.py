@@ -80,7 +80,7 @@ def _missed_inputs(model: Regression, taps: np.ndarray) -> tuple[float, list[str
     single, which, lag = _strongest_lag(wider, table[:, -1] - table[:, :d] @ theta)
     if min(late, single) >= _LEVEL:
         return late, []
-    if late < min(single, _LEVEL):
+    if late < single:
         remedy = "Raise the order" + ", or add past outputs (ARX)" * (not model.past_outputs)
         return late, [
             f"The output still follows inputs older than the model sees (p = {late:.2g}). {remedy}."

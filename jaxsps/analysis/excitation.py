@@ -19,6 +19,11 @@ def _is_one_sinusoid(signal: np.ndarray) -> bool:
     return len(power) > 10 and power[max(peak - 2, 0) : peak + 3].sum() > _ONE_PEAK * power.sum()
 
 
+def is_stuck(model: Model) -> bool:
+    """Whether the output never changes."""
+    return bool(np.ptp(np.asarray(model.outputs)) == 0)
+
+
 def excitation_notes(model: Model) -> list[str]:
     """What in the inputs limits what the data can tell."""
     if model.dynamics is None:

@@ -9,7 +9,7 @@ from jaxsps.models.base import Model
 from jaxsps.models.bases import realisation
 from jaxsps.models.dynamics import Dynamics
 from jaxsps.regions.base import Region
-from jaxsps.runtime.checks import by_name, finite_array, vectors
+from jaxsps.runtime.checks import parameter_vectors
 
 
 def _transfer_function(control: Any, dynamics: Dynamics, theta: np.ndarray, dt: Any) -> Any:
@@ -60,8 +60,7 @@ def to_control(
     except ModuleNotFoundError:
         raise ModuleNotFoundError("to_control needs python-control: pip install control") from None
     dt = True if sample_time is None else read_sample_time(sample_time)
-    given = by_name("thetas", region.estimate if thetas is None else thetas, region.names)
-    given = vectors("thetas", finite_array("thetas", given), len(region.names))
+    given = parameter_vectors("thetas", region.estimate if thetas is None else thetas, region.names)
     convert = _transfer_function if dynamics.pole is None else _state_space
     systems = [
         convert(control, dynamics, theta, dt) for theta in given.reshape(-1, given.shape[-1])

@@ -10,6 +10,7 @@ from jaxsps.models.instruments import with_instruments
 from jaxsps.models.invertible import estimated_noise
 from jaxsps.models.regression import Regression
 from jaxsps.runtime.checks import InputError, one_of
+from jaxsps.runtime.linalg import safe_norm
 from jaxsps.runtime.precision import is_eager, public, to_host
 
 WHITENESS_LEVEL = 0.01
@@ -40,11 +41,6 @@ def unit_columns(columns: np.ndarray) -> np.ndarray:
     return columns / np.where(peaks > 0, peaks, 1)
 
 
-def _norms(columns: np.ndarray) -> np.ndarray:
-    peaks = np.max(np.abs(columns), axis=0)
-    return peaks * np.linalg.norm(columns / np.where(peaks > 0, peaks, 1), axis=0)
-
-
 def _wide_columns(model: Regression) -> np.ndarray:
     """[Φ Ψ], so that what Ψ explains is not taken for noise. With instruments, Φ alone."""
     wide = model.instruments is None
@@ -67,11 +63,11 @@ def residuals(model: Model) -> np.ndarray:
     if isinstance(model, Regression):
         columns, theta = _wide_columns(model), _coefficients(model)
         errors = model.outputs - columns @ theta
-        sizes[:d] = _norms(model.regressors) * np.abs(theta[:d])
+        sizes[:d] = safe_norm(model.regressors) * np.abs(theta[:d])
     else:
         errors = np.asarray(estimated_noise(model))
-    sizes[d] = _norms(model.outputs)
-    return errors if _norms(errors) > rounding_floor(model.precision, sizes) else 0 * errors
+    sizes[d] = safe_norm(model.outputs)
+    return errors if safe_norm(errors) > rounding_floor(model.precision, sizes) else 0 * errors
 
 
 def autocorrelation(errors: np.ndarray, places: np.ndarray, lags: int) -> np.ndarray:

@@ -121,15 +121,20 @@ def run_scan(
     The noise is judged on the `pilot`, which by default is the widest model.
     """
     one_of("noise", noise, ("auto", "independent"))
-    model, block, treatment = with_instruments(widest), 1, "taken as independent."
+    block, treatment = 1, "taken as independent."
     doubts = notes = tuple[str, ...]()
     if noise == "auto":
         treated = treat_noise(pilot or widest, noise)
         found = diagnose(pilot or widest, treated)
         block, treatment = treated.block, describe_noise(found)
         doubts, notes = found.doubts, found.notes
-        model = filtered(to_host(model), found.noise_filter)
-        model = dataclasses.replace(model, guarantee=treated.model.guarantee)
+        assert isinstance(treated.model, Regression)
+        model = treated.model
+        if pilot is not None:
+            whole = filtered(to_host(with_instruments(widest)), found.noise_filter)
+            model = dataclasses.replace(whole, guarantee=model.guarantee)
+    else:
+        model = with_instruments(widest)
     drawn, arranged = draw(model, key, None, confidence, m, block), np.argsort(steps, kind="stable")
     table = Table(model.regressors[:, arranged], model.outputs, model.extra, model.instruments)
     names, precision = [model.names[j] for j in arranged], model.precision[np.append(arranged, -1)]

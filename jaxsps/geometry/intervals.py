@@ -10,7 +10,7 @@ from jaxsps.geometry.blocks import region_bounds
 from jaxsps.geometry.depth import inner_point
 from jaxsps.regions.base import Region
 from jaxsps.regions.quadric import Quadrics, quadrics_of
-from jaxsps.runtime.checks import by_name, finite_array, vectors
+from jaxsps.runtime.checks import parameter_vectors
 from jaxsps.runtime.precision import EPSILON, kernel, public
 from jaxsps.runtime.pytree import Array
 
@@ -26,8 +26,7 @@ def read_directions(directions: Any, names: Sequence[str]) -> Array:
     """Directions of shape (…, d); by default the parameters themselves."""
     if directions is None:
         return np.eye(len(names))
-    directions = finite_array("directions", by_name("directions", directions, names))
-    return vectors("directions", directions, len(names))
+    return parameter_vectors("directions", directions, names)
 
 
 def or_empty(quadrics: Quadrics, lower: Array, upper: Array) -> Intervals:

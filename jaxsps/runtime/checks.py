@@ -93,3 +93,8 @@ def vectors(name: str, array: Array, size: int) -> Array:
             f"parameter{'s' * (size > 1)}: {hint} to (..., {size})."
         )
     return array
+
+
+def parameter_vectors(name: str, values: Any, names: Sequence[str]) -> Array:
+    """Finite vectors of shape (…, d), in the order of the parameters."""
+    return vectors(name, finite_array(name, by_name(name, values, names)), len(names))

@@ -15,6 +15,7 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 
 from jaxsps.runtime.devices import on_cpu
+from jaxsps.runtime.precision import namespace
 from jaxsps.runtime.pytree import Array
 
 _WRITTEN_OUT = 4
@@ -34,9 +35,10 @@ def _in_turn(function: Callable[..., Any], *matrices: Array) -> Any:
 
 def safe_norm(x: Array, axis: int = 0) -> Array:
     """The Euclidean norm, with no overflow or underflow in the squares."""
-    peak = jnp.max(jnp.abs(x), axis=axis, keepdims=True)
-    scaled = x / jnp.where(peak > 0, peak, 1)
-    return jnp.squeeze(peak, axis) * jnp.sqrt(jnp.sum(scaled**2, axis=axis))
+    xp = namespace(x)
+    peak = xp.max(xp.abs(x), axis=axis, keepdims=True)
+    scaled = x / xp.where(peak > 0, peak, 1)
+    return xp.squeeze(peak, axis) * xp.sqrt(xp.sum(scaled**2, axis=axis))
 
 
 def product(left: Array, right: Array) -> Array:
