@@ -8,7 +8,7 @@ import jaxsps
 
 PAGE = Path(__file__).with_name("api.md")
 _SECTIONS = {
-    "Models": ("models",),
+    "Records and models": ("data", "models"),
     "Methods": ("methods", "perturbations"),
     "Ranks": ("regions",),
     "Geometry": ("geometry",),

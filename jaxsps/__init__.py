@@ -20,6 +20,7 @@ from jaxsps.analysis.noise import prefilter
 from jaxsps.analysis.order import OrderScan, select_order
 from jaxsps.analysis.report import Report, Reports
 from jaxsps.analysis.share import inclusion_share
+from jaxsps.data.reading import read
 from jaxsps.geometry.attained import attained_intervals
 from jaxsps.geometry.ellipsoid import Ellipsoid
 from jaxsps.geometry.emptiness import Detection, detect_undermodelling
@@ -95,6 +96,7 @@ __all__ = [
     "rank",
     "rank_grid",
     "rank_test",
+    "read",
     "response_band",
     "sample",
     "select_delay",

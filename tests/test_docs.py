@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = [
     "runtime",
     "perturbations",
+    "data",
     "models",
     "systems",
     "regions",

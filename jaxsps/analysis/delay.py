@@ -71,6 +71,7 @@ def select_delay(
     confidence: float = 0.95,
     m: int | None = None,
     noise: str = "auto",
+    dt: float | None = None,
 ) -> DelayScan:
     """The longest delay that UD-SPS does not reject, common to all inputs. It runs on the host.
 
@@ -100,7 +101,7 @@ def select_delay(
     longest = whole_number("max_delay", max_delay, 1)
     most = (4 if model == "laguerre" else 20) if max_order is None else max_order
     kept = whole_number("max_order", most, 1) if order is None else whole_number("order", order, 1)
-    options: dict[str, Any] = {"extra": 0, "at_rest": at_rest, "gaps": gaps}
+    options: dict[str, Any] = {"extra": 0, "at_rest": at_rest, "gaps": gaps, "dt": dt}
 
     def build(nb: int, delay: int) -> Regression:
         return widest_model(

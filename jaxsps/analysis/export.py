@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxsps.analysis.bands.band import dynamics_of, read_sample_time
+from jaxsps.analysis.bands.band import dynamics_of
+from jaxsps.data.clock import Timebase
+from jaxsps.data.labels import parameter_vectors
 from jaxsps.models.base import Model
 from jaxsps.models.bases import realisation
 from jaxsps.models.dynamics import Dynamics
 from jaxsps.regions.base import Region
-from jaxsps.runtime.checks import parameter_vectors
 
 
 def _transfer_function(control: Any, dynamics: Dynamics, theta: np.ndarray, dt: Any) -> Any:
@@ -47,6 +48,7 @@ def to_control(
 
     Args:
         thetas: shape (d,) for one system, or (count, d) for a list, as from `sample`.
+        sample_time: in place of the model's own. The signals keep their names.
 
     Example:
         >>> model = jaxsps.fir(u, y, 2)
@@ -59,10 +61,15 @@ def to_control(
         import control
     except ModuleNotFoundError:
         raise ModuleNotFoundError("to_control needs python-control: pip install control") from None
-    dt = True if sample_time is None else read_sample_time(sample_time)
+    timebase = model.timebase.overridden(sample_time)
+    dt = True if timebase == Timebase() else timebase.dt
     given = parameter_vectors("thetas", region.estimate if thetas is None else thetas, region.names)
     convert = _transfer_function if dynamics.pole is None else _state_space
     systems = [
         convert(control, dynamics, theta, dt) for theta in given.reshape(-1, given.shape[-1])
     ]
+    for system in systems:
+        # python-control keeps the dot for naming the signals of a subsystem.
+        system.set_inputs([name.replace(".", "_") for name in dynamics.inputs])
+        system.set_outputs([dynamics.output.replace(".", "_")])
     return systems[0] if given.ndim == 1 else systems

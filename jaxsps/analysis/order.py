@@ -46,6 +46,7 @@ def select_order(
     confidence: float = 0.95,
     m: int | None = None,
     noise: str = "auto",
+    dt: float | None = None,
 ) -> OrderScan:
     """The shortest order that UD-SPS does not reject. It runs on the host.
 
@@ -67,7 +68,14 @@ def select_order(
     """
     require_host("select_order")
     top, extra = whole_number("max_order", max_order, 1), whole_number("extra", extra, 1)
-    options = {"delay": delay, "extra": extra, "offset": offset, "at_rest": at_rest, "gaps": gaps}
+    options = {
+        "delay": delay,
+        "extra": extra,
+        "offset": offset,
+        "at_rest": at_rest,
+        "gaps": gaps,
+        "dt": dt,
+    }
 
     def nested(top: int) -> tuple[Regression, np.ndarray]:
         widest = widest_model(model, u, y, top, top, pole, reference, **options)

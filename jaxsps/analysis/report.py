@@ -10,6 +10,7 @@ import numpy as np
 from jaxsps.analysis.diagnostics import Diagnostics
 from jaxsps.analysis.noise import WHITENESS_LEVEL
 from jaxsps.analysis.text import Printed, Sheet, interval_cells
+from jaxsps.data.clock import Timebase
 from jaxsps.geometry.intervals import Intervals
 from jaxsps.models.base import Model
 from jaxsps.regions.base import Region
@@ -130,6 +131,7 @@ class Report(Printed):
             f"{dynamics.output + ': ' if dynamics else ''}{region.method} at "
             f"{100 * region.confidence:.6g}%, m = {region.m}, {region.rows} rows"
             f"{f' from {experiments} experiments' * (experiments > 1)}"
+            f"{f', one every {self.model.timebase}' * (self.model.timebase != Timebase())}"
         )
         return Sheet(title, table, remarks)
 
@@ -162,6 +164,8 @@ class Report(Printed):
             "confidence": self.region.confidence,
             "m": self.region.m,
             "rows": self.region.rows,
+            "dt": self.model.dt,
+            "time_unit": self.model.timebase.unit,
             "diagnostics": {
                 **{name: json_numbers(getattr(found, name)) for name in measures},
                 "block": found.block,

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 import jaxsps
 from jaxsps.analysis.text import printable
 from jaxsps.cli import demo as paper
 from jaxsps.cli.cache import use_compilation_cache
-from jaxsps.cli.files import read_table
-from jaxsps.runtime.checks import InputError, one_of
+from jaxsps.data.files import read_table
+from jaxsps.data.reading import Reader
+from jaxsps.runtime.checks import InputError
 from jaxsps.runtime.progress import working
 
 _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
@@ -52,7 +52,24 @@ Noise = Annotated[
 ]
 Offset = Annotated[bool, typer.Option(help="Fit a constant term.")]
 Gaps = Annotated[
-    bool, typer.Option("--drop-gaps", help="Leave out the rows that an empty cell touches.")
+    bool, typer.Option("--drop-gaps", help="Leave out the rows that lost samples touch.")
+]
+AtRest = Annotated[
+    bool, typer.Option("--at-rest", help="The signals were zero before the record began.")
+]
+Time = Annotated[
+    str | None,
+    typer.Option(metavar="COL", help="The time column. By default one named so, or with dates."),
+]
+SampleTime = Annotated[
+    float | None,
+    typer.Option(
+        "--dt", metavar="X", help="The sample time. Without --time, rows stay as they are."
+    ),
+]
+Missing = Annotated[
+    list[str] | None,
+    typer.Option(metavar="VALUE", help="A code or a word for a lost sample. Implies --drop-gaps."),
 ]
 Decimal = Annotated[
     str | None, typer.Option(metavar=".|,", help="The decimal mark, if the file leaves it open.")
@@ -73,7 +90,9 @@ def _user_errors() -> Iterator[None]:
         raise typer.Exit(2) from None
 
 
-def _check_picture(path: Path | None) -> None:
+def _check_picture(path: Path | None, source: Path | None = None) -> None:
+    if path and source and path.exists() and source.exists() and path.samefile(source):
+        raise InputError(f"--plot would overwrite the record {source}: choose another name.")
     if path is not None and (
         path.suffix.lower() not in _PICTURES or not path.parent.is_dir() or path.is_dir()
     ):
@@ -83,25 +102,19 @@ def _check_picture(path: Path | None) -> None:
 
 
 def _signals(
-    file: Path, groups: list[list[str]], drop_gaps: bool, decimal: str | None, sheet: str | None
-) -> list[dict[str, np.ndarray] | None]:
-    """The named columns of each group: inputs, outputs and references."""
-    if decimal is not None:
-        one_of("--decimal", decimal, ".,")
-    table = read_table(file, sheet).headed_by(groups[0][0])
-    columns = [[table.find(wanted) for wanted in group] for group in groups]
-    used = [column for group in columns for column in group]
-    if twice := [column for column in used if used.count(column) > 1]:
-        raise InputError(f"{table.name(twice[0])!r} is given twice: use each column once.")
-    plain = [
-        stem + f"{number + 1}" * (len(group) > 1)
-        for stem, group in zip("uyr", columns)
-        for number in range(len(group))
-    ]
-    names = [table.name(column) for column in used] if table.headers else plain
-    names = [f"{n} ({j + 1})" if names.count(n) > 1 else n for n, j in zip(names, used)]
-    named = dict(zip(used, zip(names, table.numbers(used, decimal, drop_gaps))))
-    return [dict(named[column] for column in group) or None for group in columns]
+    file: Path,
+    wanted: dict[str, list[str]],
+    drop_gaps: bool,
+    decimal: str | None,
+    sheet: str | None,
+    missing: list[str] | None,
+    time: str | None,
+    dt: float | None,
+) -> dict[str, Any]:
+    """The arguments that give a model the chosen columns of a file."""
+    reader = Reader(read_table(file, sheet).headed_by(wanted["u"][0]), decimal, missing or ())
+    record = reader.record(wanted, drop_gaps or bool(missing), time, dt)
+    return {**record.signals, "gaps": "drop" if record.drop else "error"}
 
 
 def _each(option: str, values: list[int] | None, inputs: list[str]) -> Any:
@@ -127,6 +140,10 @@ def fit(
     seed: Seed = 0,
     noise: Noise = "auto",
     offset: Offset = True,
+    at_rest: AtRest = False,
+    time: Time = None,
+    dt: SampleTime = None,
+    missing: Missing = None,
     drop_gaps: Gaps = False,
     decimal: Decimal = None,
     sheet: Sheet = None,
@@ -135,21 +152,19 @@ def fit(
 ) -> None:
     """Fit a FIR or ARX model: intervals, and a verdict on its order."""
     with _user_errors():
-        _check_picture(plot)
+        _check_picture(plot, file)
         with working("reading") as step:
-            u, y, r = _signals(file, [inputs, outputs, reference or []], drop_gaps, decimal, sheet)
+            wanted = {"u": inputs, "y": outputs, "reference": reference or []}
+            data = _signals(file, wanted, drop_gaps, decimal, sheet, missing, time, dt)
             step("testing")
-            gaps = "drop" if drop_gaps else "error"
             model = jaxsps.arx(
-                u,
-                y,
-                na,
-                _each("--order", order, inputs),
+                **data,
+                na=na,
+                nb=_each("--order", order, inputs),
                 delay=_each("--delay", delay, inputs),
                 extra=extra,
                 offset=offset,
-                reference=r,
-                gaps=gaps,
+                at_rest=at_rest,
             )
             result = jaxsps.analyze(model, key=seed, confidence=confidence, noise=noise)
         typer.echo(json.dumps(result.to_dict()) if as_json else repr(result))
@@ -179,6 +194,10 @@ def choose_order(
     seed: Seed = 0,
     noise: Noise = "auto",
     offset: Offset = True,
+    at_rest: AtRest = False,
+    time: Time = None,
+    dt: SampleTime = None,
+    missing: Missing = None,
     drop_gaps: Gaps = False,
     decimal: Decimal = None,
     sheet: Sheet = None,
@@ -187,29 +206,26 @@ def choose_order(
 ) -> None:
     """Test each order, and print its p-value."""
     with _user_errors():
-        _check_picture(plot)
+        _check_picture(plot, file)
         if len(outputs) > 1 or (find_delay and delay):
             raise InputError("Give one --output, and either --delay or --find-delay.")
         with working("reading") as step:
-            u, y, r = _signals(file, [inputs, outputs, reference or []], drop_gaps, decimal, sheet)
+            wanted = {"u": inputs, "y": outputs, "reference": reference or []}
+            data = _signals(file, wanted, drop_gaps, decimal, sheet, missing, time, dt)
             step("testing")
-            options: dict[str, Any] = dict(  # noqa: C408
+            options: dict[str, Any] = dict(
                 key=seed,
                 model=model,
                 pole=pole,
                 offset=offset,
-                reference=r,
+                at_rest=at_rest,
                 confidence=confidence,
                 noise=noise,
-                gaps="drop" if drop_gaps else "error",
+                **data,
             )
-            delays = (
-                jaxsps.select_delay(u, y, max_delay=max_delay, **options) if find_delay else None
-            )
+            delays = jaxsps.select_delay(max_delay=max_delay, **options) if find_delay else None
             first: Any = _each("--delay", delay, inputs) if delays is None else delays.delay
-            orders = jaxsps.select_order(
-                u, y, max_order=max_order, delay=first, extra=extra, **options
-            )
+            orders = jaxsps.select_order(max_order=max_order, delay=first, extra=extra, **options)
         if as_json:
             found = {"delay": first, **({"delay_scan": delays.to_dict()} if delays else {})}
             typer.echo(json.dumps({**orders.to_dict(), **found}))

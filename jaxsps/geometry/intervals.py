@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps.data.labels import parameter_vectors
 from jaxsps.geometry.blocks import region_bounds
 from jaxsps.geometry.depth import inner_point
 from jaxsps.regions.base import Region
 from jaxsps.regions.quadric import Quadrics, quadrics_of
-from jaxsps.runtime.checks import parameter_vectors
 from jaxsps.runtime.precision import EPSILON, kernel, public
 from jaxsps.runtime.pytree import Array
 

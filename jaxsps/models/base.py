@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxsps.data.clock import Timebase
 from jaxsps.models.dynamics import Dynamics
 from jaxsps.models.rows import Rows
 from jaxsps.runtime.checks import InputError
@@ -23,6 +24,7 @@ class Model:
         rows: which samples the rows are.
         dynamics: orders and delays; None for `linear` and `custom`.
         guarantee: "exact", or "approximate" after a dropped transient or a fitted noise filter.
+        timebase: the sample time `dt`, and its `unit`.
     """
 
     outputs: Array
@@ -33,6 +35,12 @@ class Model:
     rows: Rows = static()
     dynamics: Dynamics | None = static()
     guarantee: str = static()
+    timebase: Timebase = static()
+
+    @property
+    def dt(self) -> float:
+        """The sample time: as given, or from the record's time stamps, or else 1."""
+        return self.timebase.dt
 
     def noise(self, theta: Array) -> Array:
         """The noise that θ implies, shape (n,), with zeros in rows that are not tested."""

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps.data.record import Record, read_record
 from jaxsps.models.base import require_rows
 from jaxsps.models.dynamics import Dynamics, per_input
 from jaxsps.models.lags import dynamic_regression, usable_rows
 from jaxsps.models.regression import Regression
 from jaxsps.models.rows import Rows
-from jaxsps.models.signals import Signal, for_each_output, read_beside, required
 from jaxsps.runtime.checks import InputError, whole_number
 from jaxsps.runtime.linalg import solve
 from jaxsps.runtime.precision import is_traced, kernel, public
@@ -66,17 +66,15 @@ def _transient(transition: np.ndarray, most: int) -> int:
 
 
 def _basis(
-    u: Any,
-    y: Signal,
+    record: Record,
     order: Any,
     pole: float | complex,
     delay: Any,
     extra: int,
     offset: bool,
     at_rest: bool,
-    gaps: str,
 ) -> Regression:
-    inputs, extra = required("u", read_beside(y, gaps, u=u)[0]), whole_number("extra", extra)
+    inputs, y, extra = record["u"], record.y, whole_number("extra", extra)
     nb, delays = (
         per_input("order", order, inputs.names, 1),
         per_input("delay", delay, inputs.names, 0),
@@ -108,13 +106,10 @@ def _basis(
 
     exact = pole == 0 or (at_rest and not missing.any())
     guarantee = "exact" if exact else "approximate"
-    return dynamic_regression(
-        dynamics, extra, term, inputs, y, rows, gaps=gaps, guarantee=guarantee
-    )
+    return dynamic_regression(dynamics, extra, term, record, rows, guarantee)
 
 
 @public
-@for_each_output
 def laguerre(
     u: Any,
     y: Any,
@@ -126,6 +121,7 @@ def laguerre(
     offset: bool = False,
     at_rest: bool = False,
     gaps: str = "error",
+    dt: float | None = None,
 ) -> Regression:
     """y = Σ θₖ Lₖ(q) u + noise: few parameters for a slow, well-damped plant.
 
@@ -145,11 +141,12 @@ def laguerre(
     """
     if not isinstance(pole, numbers.Real) or not abs(float(pole)) < 1:
         raise InputError(f"pole must be real and inside (-1, 1), not {pole!r}; see also kautz.")
-    return _basis(u, y, order, float(pole), delay, extra, offset, at_rest, gaps)
+    return read_record(y, {"u": u}, gaps, dt).for_each_output(
+        lambda one: _basis(one, order, float(pole), delay, extra, offset, at_rest)
+    )
 
 
 @public
-@for_each_output
 def kautz(
     u: Any,
     y: Any,
@@ -161,6 +158,7 @@ def kautz(
     offset: bool = False,
     at_rest: bool = False,
     gaps: str = "error",
+    dt: float | None = None,
 ) -> Regression:
     """y = Σ θₖ Kₖ(q) u + noise: few parameters for a resonant plant.
 
@@ -178,4 +176,6 @@ def kautz(
     """
     if not isinstance(pole, numbers.Complex) or not abs(complex(pole)) < 1:
         raise InputError(f"pole must be a complex number inside the unit circle, not {pole!r}.")
-    return _basis(u, y, order, complex(pole), delay, extra, offset, at_rest, gaps)
+    return read_record(y, {"u": u}, gaps, dt).for_each_output(
+        lambda one: _basis(one, order, complex(pole), delay, extra, offset, at_rest)
+    )

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 
+from jaxsps.data.record import read_record
 from jaxsps.models.base import require_rows
 from jaxsps.models.invertible import Invertible, minimise_squares
 from jaxsps.models.regression import own_copy, parameter_names, whole_record
 from jaxsps.models.rows import Rows
-from jaxsps.models.signals import read_beside, read_output
 from jaxsps.runtime.checks import InputError, finite_array, whole_number
 from jaxsps.runtime.linalg import safe_norm
 from jaxsps.runtime.precision import is_traced, kernel, public
@@ -57,6 +57,7 @@ def custom(
     names: Sequence[str] | None = None,
     u: Any = None,
     delay: int = 1,
+    dt: float | None = None,
 ) -> Custom:
     """Any differentiable model whose noise can be recovered from its output.
 
@@ -71,6 +72,7 @@ def custom(
         names: a name for each parameter.
         u: the input, needed only for the `input_lags` of `spcr` and `lscr`.
         delay: the first of those lags.
+        dt: the sample time, as for `fir`.
 
     Example:
         >>> import jax.numpy as jnp
@@ -83,10 +85,10 @@ def custom(
         >>> model.estimate.round().tolist()
         [2.0, 1.0]
     """
-    output = read_output(y)
+    record = read_record(y, {"u": u}, dt=dt, order="fixed")
+    output, inputs = record.y, record.get("u")
     if len(output.names) > 1 or len(output.lengths) > 1:
         raise InputError("A custom model takes one output of shape (n,): join experiments first.")
-    (inputs,) = read_beside(output, "error", u=u)
     guess = finite_array("initial_guess", initial_guess).reshape(-1)
     n, d = len(output.values), whole_number("The length of initial_guess", len(guess), 1)
     require_rows(n, d)
@@ -94,6 +96,7 @@ def custom(
         outputs=own_copy(output.values[:, 0]),
         inputs=whole_record(inputs),
         reference=None,
+        timebase=record.timebase,
         names=parameter_names(names, tuple(f"theta{number + 1}" for number in range(d))),
         rows=Rows.after(0, output.lengths),
         dynamics=None,

@@ -6,11 +6,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps.data.record import Record, read_record
+from jaxsps.data.signals import Signal
 from jaxsps.models.base import require_rows
 from jaxsps.models.dynamics import Dynamics, per_input
 from jaxsps.models.regression import Regression, assemble
 from jaxsps.models.rows import Rows
-from jaxsps.models.signals import Signal, for_each_output, read_beside, required
 from jaxsps.runtime.checks import whole_number
 from jaxsps.runtime.devices import require_memory, shareable
 from jaxsps.runtime.precision import is_traced, public
@@ -36,10 +37,9 @@ def dynamic_regression(
     dynamics: Dynamics,
     extra: int,
     term: Callable[[int, int], Array],
-    inputs: Signal,
-    output: Signal,
+    record: Record,
     rows: Rows,
-    **details: Any,
+    guarantee: str = "exact",
 ) -> Regression:
     """The regression whose column for one term of one input is `term(input, term)`."""
 
@@ -53,37 +53,32 @@ def dynamic_regression(
             np.stack([column[some] for column in columns], axis=1, out=stacked[some])
         return stacked
 
-    columns = [rows.lag(output.values[:, 0], lag + 1) for lag in range(dynamics.na)]
+    columns = [rows.lag(record.y.values[:, 0], lag + 1) for lag in range(dynamics.na)]
     columns += [term(which, k) for which, nb in enumerate(dynamics.nb) for k in range(nb)]
     columns += [np.broadcast_to(1.0, len(rows))] * dynamics.offset
     terms = dynamics.extra_terms(extra)
     return assemble(
-        output,
+        record,
         rows,
         [table(columns), table([term(*which) for which in terms]), None],
         dynamics.names,
         tuple(dynamics.term_name(*which) for which in terms),
-        precision=inputs.precision,
+        precision=record["u"].precision,
         dynamics=dynamics,
-        inputs=inputs,
-        **details,
+        guarantee=guarantee,
     )
 
 
 def _lagged(
-    u: Any,
-    y: Signal,
+    record: Record,
     na: int,
     orders: tuple[str, Any],
     delay: Any,
     extra: int,
     offset: bool,
     at_rest: bool,
-    gaps: str,
-    reference: Any = None,
 ) -> Regression:
-    read, reference = read_beside(y, gaps, u=u, reference=reference)
-    inputs, extra = required("u", read), whole_number("extra", extra)
+    inputs, y, extra = record["u"], record.y, whole_number("extra", extra)
     nb, delays = per_input(*orders, inputs.names, 1), per_input("delay", delay, inputs.names, 0)
     dynamics = Dynamics(y.names[0], inputs.names, nb, delays, bool(offset), whole_number("na", na))
     lead = max(dynamics.na, *(first + count + extra - 1 for first, count in zip(delays, nb)))
@@ -92,13 +87,10 @@ def _lagged(
     def term(which: int, k: int) -> Array:
         return rows.lag(inputs.values[:, which], delays[which] + k)
 
-    return dynamic_regression(
-        dynamics, extra, term, inputs, y, rows, gaps=gaps, reference=reference
-    )
+    return dynamic_regression(dynamics, extra, term, record, rows)
 
 
 @public
-@for_each_output
 def fir(
     u: Any,
     y: Any,
@@ -109,11 +101,12 @@ def fir(
     offset: bool = False,
     at_rest: bool = False,
     gaps: str = "error",
+    dt: float | None = None,
 ) -> Regression:
     """A finite impulse response: y[t] = b₁ u[t−delay] + … + b_order u[t−delay−order+1] + noise.
 
     Args:
-        u: the input, shape (n,) or (n, inputs); a pandas object or a dict keeps its names.
+        u: the input, shape (n,) or (n, inputs); a frame, a series or a dict keeps its names.
             For several experiments, a list of such records.
         y: the output, likewise. With several outputs the result is a tuple of models.
         order: the number of taps, for all inputs or for each.
@@ -123,17 +116,20 @@ def fir(
         offset: add a constant term, as the last parameter.
         at_rest: the signals were zero before the record. Otherwise the rows whose lags fall
             before it are dropped.
-        gaps: "error" refuses a NaN; "drop" leaves out the rows that it touches.
+        gaps: "error" names the first lost sample: a NaN, text, an error code, or a step that the
+            time index skips. "drop" leaves out the rows that lost samples touch.
+        dt: the sample time. By default it comes from a time index, and is otherwise 1 sample.
 
     Example:
         >>> jaxsps.fir(u, y, order=2, delay=3, offset=True)
         Regression(195 rows; u[t-3], u[t-4], offset)
     """
-    return _lagged(u, y, 0, ("order", order), delay, extra, offset, at_rest, gaps)
+    return read_record(y, {"u": u}, gaps, dt).for_each_output(
+        lambda one: _lagged(one, 0, ("order", order), delay, extra, offset, at_rest)
+    )
 
 
 @public
-@for_each_output
 def arx(
     u: Any,
     y: Any,
@@ -146,6 +142,7 @@ def arx(
     at_rest: bool = False,
     reference: Any = None,
     gaps: str = "error",
+    dt: float | None = None,
 ) -> Regression:
     """y[t] = a₁ y[t−1] + … + a_na y[t−na] + b₁ u[t−delay] + … + b_nb u[t−delay−nb+1] + noise.
 
@@ -161,4 +158,6 @@ def arx(
         >>> jaxsps.arx(u, y, na=1, nb=2).names
         ('y[t-1]', 'u[t-1]', 'u[t-2]')
     """
-    return _lagged(u, y, na, ("nb", nb), delay, extra, offset, at_rest, gaps, reference)
+    return read_record(y, {"u": u, "reference": reference}, gaps, dt).for_each_output(
+        lambda one: _lagged(one, na, ("nb", nb), delay, extra, offset, at_rest)
+    )

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps.data.record import Record, read_record
 from jaxsps.models.base import require_rows
 from jaxsps.models.dynamics import Dynamics, per_input
 from jaxsps.models.filters import recurse, shifted, stabilised, taps
@@ -15,7 +16,6 @@ from jaxsps.models.instruments import ridge_fit
 from jaxsps.models.invertible import Invertible, minimise_squares
 from jaxsps.models.regression import own_copy, whole_record
 from jaxsps.models.rows import Rows, Run
-from jaxsps.models.signals import for_each_output, read_beside, required
 from jaxsps.models.valley import Valley
 from jaxsps.runtime.checks import whole_number
 from jaxsps.runtime.precision import kernel, public
@@ -131,8 +131,38 @@ def _fitted(model: Polynomial, lead: int) -> tuple[Array, Array]:
     return jax.lax.fori_loop(0, 1 if model.at_rest else 2, fit, state)[1:]
 
 
+def _polynomial(record: Record, form: Dynamics, at_rest: bool) -> Polynomial:
+    inputs, y = record["u"], record.y
+    rows = whole = Rows.after(0, y.lengths)
+    if record.drop:
+        kept = rows.kept(~np.isnan(inputs.values + y.values).any(axis=1))
+        rows = Rows(tuple(Run(run.start, run.start, run.stop) for run in kept.runs))
+    at_rest = bool(at_rest) and rows == whole
+    reach = max(form.na, *(first + count - 1 for first, count in zip(form.delay, form.nb)))
+    lead = 0 if at_rest else reach + form.nd
+    require_rows(len(rows.trimmed(lead)), len(form.names))
+    exact = at_rest or (form.nc + sum(form.nf) == 0 and rows == whole)
+    precision = np.full(len(form.names) + 1, y.precision)
+    precision[form.a.stop : form.c.start] = max(inputs.precision, y.precision)
+    model = Polynomial(
+        outputs=own_copy(rows.lag(y.values[:, 0], 0)),
+        inputs=whole_record(inputs),
+        reference=None,
+        timebase=record.timebase,
+        names=form.names,
+        rows=rows,
+        dynamics=form,
+        guarantee="exact" if exact else "approximate",
+        precision=precision,
+        estimate=np.zeros(len(form.names)),
+        tested=rows.ages() >= lead,
+        at_rest=at_rest,
+    )
+    estimate, tested = _fitted(model, lead)
+    return dataclasses.replace(model, estimate=estimate, tested=tested)
+
+
 @public
-@for_each_output
 def polynomial(
     u: Any,
     y: Any,
@@ -146,6 +176,7 @@ def polynomial(
     offset: bool = False,
     at_rest: bool = False,
     gaps: str = "error",
+    dt: float | None = None,
 ) -> Polynomial:
     """A y = (B/F) u + offset + (C/D) e, with a prediction-error estimate. Open loop only.
 
@@ -160,41 +191,19 @@ def polynomial(
         >>> jaxsps.polynomial(u, y, nb=1, nf=1, at_rest=True).names
         ('u[t-1]', 'f1')
     """
-    inputs = required("u", read_beside(y, gaps, u=u)[0])
+    record = read_record(y, {"u": u}, gaps, dt)
+    inputs = record["u"].names
     form = Dynamics(
-        y.names[0],
-        inputs.names,
-        per_input("nb", nb, inputs.names, 1),
-        per_input("delay", delay, inputs.names, 0),
+        "y",
+        inputs,
+        per_input("nb", nb, inputs, 1),
+        per_input("delay", delay, inputs, 0),
         bool(offset),
         whole_number("na", na),
         whole_number("nc", nc),
         whole_number("nd", nd),
-        per_input("nf", nf, inputs.names, 0),
+        per_input("nf", nf, inputs, 0),
     )
-    rows = whole = Rows.after(0, y.lengths)
-    if gaps == "drop":
-        kept = rows.kept(~np.isnan(inputs.values + y.values).any(axis=1))
-        rows = Rows(tuple(Run(run.start, run.start, run.stop) for run in kept.runs))
-    at_rest = bool(at_rest) and rows == whole
-    reach = max(form.na, *(first + count - 1 for first, count in zip(form.delay, form.nb)))
-    lead = 0 if at_rest else reach + form.nd
-    require_rows(len(rows.trimmed(lead)), len(form.names))
-    exact = at_rest or (form.nc + sum(form.nf) == 0 and rows == whole)
-    precision = np.full(len(form.names) + 1, y.precision)
-    precision[form.a.stop : form.c.start] = max(inputs.precision, y.precision)
-    model = Polynomial(
-        outputs=own_copy(rows.lag(y.values[:, 0], 0)),
-        inputs=whole_record(inputs),
-        reference=None,
-        names=form.names,
-        rows=rows,
-        dynamics=form,
-        guarantee="exact" if exact else "approximate",
-        precision=precision,
-        estimate=np.zeros(len(form.names)),
-        tested=rows.ages() >= lead,
-        at_rest=at_rest,
+    return record.for_each_output(
+        lambda one: _polynomial(one, dataclasses.replace(form, output=one.y.names[0]), at_rest)
     )
-    estimate, tested = _fitted(model, lead)
-    return dataclasses.replace(model, estimate=estimate, tested=tested)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxsps.data.record import Record, read_record
+from jaxsps.data.signals import Signal
 from jaxsps.models.base import Model, require_rows
 from jaxsps.models.dynamics import Dynamics
 from jaxsps.models.rows import Rows
-from jaxsps.models.signals import Signal, for_each_output, read_beside, required
 from jaxsps.runtime.checks import InputError
 from jaxsps.runtime.devices import shareable
 from jaxsps.runtime.precision import EPSILON, is_traced, namespace, public
@@ -84,31 +85,30 @@ def _term_precision(regressors: Array, own: float, output: float, past_outputs: 
 
 
 def assemble(
-    output: Signal,
+    record: Record,
     rows: Rows,
     tables: Sequence[Array | None],
     names: tuple[str, ...],
     extra_names: tuple[str, ...],
     *,
     precision: float,
-    gaps: str,
     dynamics: Dynamics | None = None,
-    inputs: Signal | None = None,
-    reference: Signal | None = None,
     guarantee: str = "exact",
 ) -> Regression:
     """A regression from its tables (Φ, Ψ, instruments), without the rows that gaps touch."""
+    output = record.y
     outputs = rows.lag(output.values[:, 0], 0)
     parts = [own_copy(outputs), *tables]
-    if gaps == "drop":
+    if record.drop:
         present = (part.reshape(len(part), part[0].size) for part in parts if part is not None)
         keep = ~np.any([np.isnan(part).any(axis=1) for part in present], axis=0)
         rows, parts = rows.kept(keep), [part if part is None else part[keep] for part in parts]
     require_rows(len(rows), len(names))
     return Regression(
         outputs=parts[0],
-        inputs=whole_record(inputs),
-        reference=whole_record(reference),
+        inputs=whole_record(record.get("u")),
+        reference=whole_record(record.get("reference")),
+        timebase=record.timebase,
         names=names,
         rows=rows,
         dynamics=dynamics,
@@ -125,7 +125,6 @@ def assemble(
 
 
 @public
-@for_each_output
 def linear(
     X: Any,
     y: Any,
@@ -134,6 +133,7 @@ def linear(
     instruments: Any = None,
     names: Sequence[str] | None = None,
     gaps: str = "error",
+    dt: float | None = None,
 ) -> Regression:
     """Any regression y = Xθ + noise.
 
@@ -146,28 +146,31 @@ def linear(
         extra: the matrix Ψ, shape (n, s), for `ud_sps`.
         instruments: shape (n, at least d), independent of the noise, for `iv_sps`.
         names: a name for each parameter.
-        gaps: "error" refuses a NaN; "drop" leaves out its row.
+        gaps: "error" refuses a lost sample; "drop" leaves out its row.
+        dt: a sample time to record. The rows are taken as they stand, whatever their index.
 
     Example:
         >>> jaxsps.linear([[1, 0], [1, 1], [1, 2]], [0.9, 2.1, 2.9], names=["level", "slope"])
         Regression(3 rows; level, slope)
     """
-    signals = read_beside(y, gaps, X=X, extra=extra, instruments=instruments)
-    regressors, psi, instrumental = required("X", signals[0]), signals[1], signals[2]
-    d = len(regressors.names)
+    others = {"X": X, "extra": extra, "instruments": instruments}
+    record = read_record(y, others, gaps, dt, order="none")
+    regressors, psi, instrumental = record["X"], record.get("extra"), record.get("instruments")
+    d, n = len(regressors.names), len(regressors.values)
     if instrumental and len(instrumental.names) < d:
         raise InputError(
             f"{len(instrumental.names)} instruments cannot identify {d} parameters: give {d}."
         )
-    tables = [signal and own_copy(signal.values) for signal in signals]
+    tables = [signal and own_copy(signal.values) for signal in (regressors, psi, instrumental)]
     if psi is None:
-        tables[1] = np.zeros((len(y.values), 0))
-    return assemble(
-        y,
-        Rows.after(0, y.lengths),
-        tables,
-        parameter_names(names, regressors.names),
-        psi.names if psi else (),
-        precision=regressors.precision,
-        gaps=gaps,
+        tables[1] = np.zeros((n, 0))
+    return record.for_each_output(
+        lambda one: assemble(
+            one,
+            Rows.after(0, one.y.lengths),
+            tables,
+            parameter_names(names, regressors.names),
+            psi.names if psi else (),
+            precision=regressors.precision,
+        )
     )

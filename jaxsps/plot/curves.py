@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxsps.analysis.bands.band import Band, dynamics_of, read_sample_time
+from jaxsps.analysis.bands.band import Band, dynamics_of
 from jaxsps.analysis.bands.responses import response_band
 from jaxsps.models.base import Model
-from jaxsps.plot.style import DARK, FILL, axes_or_new, literal, remark, require_kind
+from jaxsps.plot.style import DARK, FILL, axes_or_new, literal, remark, require_kind, time_label
 from jaxsps.regions.base import Region
 
 
@@ -59,14 +59,11 @@ def step(
     input: int | str | None = None,
     sample_time: float | None = None,
 ) -> Axes:
-    """The step response over `samples` samples, with its band. See `response_band`."""
-    at = read_sample_time(sample_time) * np.arange(samples)
-    ax = band(response_band(region, model, "step", at, input=input, sample_time=sample_time), ax=ax)
-    ax.set(
-        xlabel="time" if sample_time else "samples",
-        ylabel="step response",
-        title=_path(region, model, input),
-    )
+    """The step response over `samples` samples, with its band, in the model's time."""
+    title, (dt, unit) = _path(region, model, input), model.timebase.overridden(sample_time)
+    at = dt * np.arange(samples)
+    ax = band(response_band(region, model, "step", at, input=input, sample_time=dt), ax=ax)
+    ax.set(xlabel=time_label(unit), ylabel="step response", title=title)
     ax.legend(fontsize="small")
     return ax
 
@@ -80,17 +77,21 @@ def bode(
     input: int | str | None = None,
     sample_time: float | None = None,
 ) -> np.ndarray:
-    """Magnitude and phase with their bands, on two axes. See `response_band`."""
+    """Magnitude and phase with their bands, on two axes, in the model's time.
+
+    `at` is as for `response_band`: in radians a sample, unless `sample_time` is given.
+    """
     pair = axes_or_new(axes, (2,), sharex=True)
-    at = np.geomspace(0.01, np.pi, 200) / read_sample_time(sample_time) if at is None else at
+    title, (dt, unit) = _path(region, model, input), model.timebase.overridden(sample_time)
+    if at is None or sample_time is None:
+        at = np.divide(np.geomspace(0.01, np.pi, 200) if at is None else at, dt)
     magnitude, phase = (
-        response_band(region, model, kind, at, input=input, sample_time=sample_time)
+        response_band(region, model, kind, at, input=input, sample_time=dt)
         for kind in ("magnitude", "phase")
     )
     band(magnitude, ax=pair[0], log=True).set(xscale="log", ylabel="magnitude")
-    pair[0].set_title(_path(region, model, input))
+    pair[0].set_title(title)
     pair[0].legend(fontsize="small")
-    unit = "time unit" if sample_time else "sample"
     band(phase, ax=pair[1], scale=180 / np.pi)
     pair[1].set(xscale="log", ylabel="phase (degrees)", xlabel=f"frequency (rad/{unit})")
     return pair

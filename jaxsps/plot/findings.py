@@ -22,6 +22,7 @@ from jaxsps.plot.style import (
     percent,
     remark,
     require_kind,
+    time_label,
 )
 from jaxsps.regions.base import Region, rank_test_of
 from jaxsps.regions.quadric import Quadrics
@@ -69,8 +70,9 @@ def residuals(report: Report, *, axes: Any = None) -> np.ndarray:
     require_kind(report, Report, "analyze, for one output")
     pair, errors = axes_or_new(axes, (2,)), np.asarray(report.diagnostics.residuals)
     filtered = len(report.diagnostics.noise_filter) > 0
-    pair[0].plot(errors, color=DARK, linewidth=0.6)
-    pair[0].set(xlabel="row", ylabel="filtered residual" if filtered else "residual")
+    (dt, unit), rows = report.model.timebase, report.model.rows
+    pair[0].plot(dt * rows.lag(np.arange(rows.runs[-1].stop), 0), errors, color=DARK, linewidth=0.6)
+    pair[0].set(xlabel=time_label(unit), ylabel="filtered residual" if filtered else "residual")
     lags = max(min(25, len(errors) // 4), 1)
     limit = 1.96 / np.sqrt(len(errors))
     pair[1].axhspan(-limit, limit, color=FILL, label="95% for white noise")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxsps.analysis.text import printable
+from jaxsps.data.stamps import SAMPLES, UNSTATED
 from jaxsps.runtime.checks import InputError
 
 FILL, DARK, MUTED, ACCENT = "#b9cde5", "#1f3b60", "#777777", "#a61c1c"
@@ -39,6 +40,11 @@ def remark(ax: Any, text: str) -> None:
     ax.text(
         0.5, 0.96, text, transform=ax.transAxes, ha="center", va="top", style="italic", bbox=box
     )
+
+
+def time_label(unit: str) -> str:
+    """The label of a time axis."""
+    return {SAMPLES: "samples", UNSTATED: "time"}.get(unit, f"time ({unit})")
 
 
 def percent(confidence: float) -> str:

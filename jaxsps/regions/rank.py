@@ -4,8 +4,9 @@ from typing import Any
 
 import jax
 
+from jaxsps.data.labels import by_name
 from jaxsps.regions.base import RankTest, Region, rank_test_of
-from jaxsps.runtime.checks import by_name, real_array, vectors
+from jaxsps.runtime.checks import real_array, vectors
 from jaxsps.runtime.chunks import map_chunks, map_rows
 from jaxsps.runtime.devices import on_cpu
 from jaxsps.runtime.precision import is_eager, namespace, public

@@ -1,7 +1,7 @@
 """Errors for bad input. Each names the cause and the remedy."""
 
 import numbers
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import jax.numpy as jnp
@@ -26,6 +26,13 @@ def probability(name: str, value: Any) -> float:
     """The value as a float, if it lies strictly between 0 and 1."""
     if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
         raise InputError(f"{name} must lie between 0 and 1, such as 0.95, not {value!r}.")
+    return float(value)
+
+
+def positive_number(name: str, value: Any) -> float:
+    """The value as a float, if it is positive and finite."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < np.inf:
+        raise InputError(f"{name} must be a positive number, not {value!r}.")
     return float(value)
 
 
@@ -67,23 +74,6 @@ def finite_array(name: str, values: Any) -> Array:
     return array
 
 
-def in_named_order(name: str, labels: Sequence[Any], names: Sequence[str]) -> list[int]:
-    """Where each of `names` is among the labels. Labels that share none of them go by position."""
-    given = list(map(str, labels))
-    if sorted(given) == sorted(names) and len(set(names)) == len(names):
-        return [given.index(one) for one in names]
-    if given != list(names) and set(map(str.casefold, given)) & set(map(str.casefold, names)):
-        raise InputError(f"{name} has the labels {tuple(given)}: they must be {tuple(names)}.")
-    return list(range(len(given)))
-
-
-def by_name(name: str, values: Any, names: Sequence[str]) -> Any:
-    """A pandas object with its last axis in the order of the parameters. Anything else as it is."""
-    if not hasattr(values, "iloc"):
-        return values
-    return values.take(in_named_order(name, values.axes[-1], names), axis=values.ndim - 1)
-
-
 def vectors(name: str, array: Array, size: int) -> Array:
     """Refuse an array whose last axis is not as long as θ."""
     if array.ndim == 0 or array.shape[-1] != size:
@@ -93,8 +83,3 @@ def vectors(name: str, array: Array, size: int) -> Array:
             f"parameter{'s' * (size > 1)}: {hint} to (..., {size})."
         )
     return array
-
-
-def parameter_vectors(name: str, values: Any, names: Sequence[str]) -> Array:
-    """Finite vectors of shape (…, d), in the order of the parameters."""
-    return vectors(name, finite_array(name, by_name(name, values, names)), len(names))

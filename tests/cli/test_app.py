@@ -90,6 +90,24 @@ def test_a_mistake_exits_with_2_and_a_message(file, arguments, message):
     assert result.exit_code == 2 and message in result.stderr and not result.stdout
 
 
+def test_a_picture_never_replaces_the_record(file):
+    record_file = file.rename(file.with_suffix(".svg"))
+    before = record_file.read_bytes()
+    result = run("fit", record_file, "--input 1 --output 2 --order 2 --plot", record_file)
+    assert "overwrite" in result.stderr and record_file.read_bytes() == before
+
+
+def test_the_options_for_time_and_lost_samples(tmp_path):
+    path, y = tmp_path / "log.csv", np.where(np.arange(200) == 50, 85, Y)
+    table = np.column_stack([2 * np.arange(200), U, y])[::-1]
+    np.savetxt(path, table, delimiter=",", header="clock,u,y", comments="")
+    found = as_json("fit", path, "--input u --output y --order 2 --time clock --missing 85")
+    assert (found["dt"], found["rows"]) == (2, 196)
+    np.testing.assert_allclose(found["estimate"][:2], [0.75, -0.3], atol=0.07)
+    found = as_json("fit", path, "--input u --output y --order 2 --dt 0.5 --at-rest")
+    assert (found["dt"], found["rows"]) == (0.5, 200)
+
+
 def test_a_missing_file(tmp_path):
     result = run("fit", tmp_path / "no.csv", "--input 1 --output 2 --order 2")
     assert result.exit_code == 2 and "cannot be read" in result.stderr

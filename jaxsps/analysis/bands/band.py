@@ -1,17 +1,15 @@
 """What all bands share: the result, its arguments, and samples where no bound is known."""
 
-import numbers
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 
 from jaxsps.geometry.shape import boundary
 from jaxsps.models.base import Model, require_model
 from jaxsps.models.dynamics import Dynamics
 from jaxsps.regions.base import Region, rank_test_of
 from jaxsps.regions.quadric import Quadrics
-from jaxsps.runtime.checks import InputError
+from jaxsps.runtime.checks import InputError, positive_number
 from jaxsps.runtime.precision import namespace
 from jaxsps.runtime.pytree import Array, pytree, static
 
@@ -65,11 +63,7 @@ def dynamics_of(region: Region, model: Model) -> Dynamics:
 
 def read_sample_time(sample_time: Any) -> float:
     """The sample time, which is 1 by default."""
-    if sample_time is None:
-        return 1.0
-    if not isinstance(sample_time, numbers.Real) or not 0 < float(sample_time) < np.inf:
-        raise InputError(f"sample_time must be a positive number, not {sample_time!r}.")
-    return float(sample_time)
+    return 1.0 if sample_time is None else positive_number("sample_time", sample_time)
 
 
 def edge_members(region: Region) -> tuple[Array, Array]:

@@ -7,8 +7,8 @@ import numpy as np
 from jaxsps.analysis.bands.band import Band, dynamics_of, read_sample_time
 from jaxsps.analysis.bands.in_frequency import frequency_band
 from jaxsps.analysis.bands.in_time import time_band, whole_samples
+from jaxsps.data.record import read_inputs
 from jaxsps.models.base import Model
-from jaxsps.models.signals import read_record
 from jaxsps.regions.base import Region
 from jaxsps.runtime.checks import InputError, finite_array, one_of
 from jaxsps.runtime.precision import public
@@ -34,7 +34,7 @@ def response_band(
         kind: "impulse" (a pulse of height 1), "step", "magnitude" (not in dB) or "phase" (in
             radians, unwrapped along `at`; a band a full turn wide says nothing).
         at: samples from 0, or frequencies in radians a sample. With `sample_time`: times, or
-            frequencies in radians a time unit.
+            frequencies in radians a time unit. Pass `model.dt` for the record's own.
         input: which input, by name or position, if there are several.
 
     Example:
@@ -71,6 +71,6 @@ def prediction_band(
     dynamics, step = dynamics_of(region, model), read_sample_time(sample_time)
     if len(region.names) < len(model.names):
         raise InputError("This region leaves out the offset, which a prediction needs: use sps.")
-    inputs = read_record("u", u, dynamics.inputs)
+    inputs = read_inputs("u", u, dynamics.inputs, model.timebase)
     samples = np.arange(len(inputs))
     return time_band(region, dynamics, inputs, dynamics.offset, samples, step * samples)

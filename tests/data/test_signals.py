@@ -1,7 +1,10 @@
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import xarray as xr
 
 import jaxsps
 from tests.support import record
@@ -18,6 +21,11 @@ WHOLE = np.round(3 * U).astype(int)
         jnp.asarray,
         pd.Series,
         pd.DataFrame,
+        pl.Series,
+        xr.DataArray,
+        lambda x: pa.chunked_array([x]),
+        lambda x: pl.LazyFrame({"u": x}),
+        lambda x: pd.Series(x).astype(str),
         lambda x: x[:, None],
         lambda x: x[:, None].tolist(),
         lambda x: pd.Series(x, dtype="Int64"),
@@ -77,9 +85,12 @@ def spoiled(values, row, value):
         ([U, U[::-1]], Y, "column_stack"),
         (U, Y[None], "transpose"),
         (U, [Y[:20], Y[20:]], "list of 2 experiments"),
-        (pd.Series(U), pd.Series(Y, index=range(1, 41)), "different pandas indexes"),
+        (pd.Series(U), pd.Series(Y, index=range(1, 41)), "different indexes"),
         (U + 1j, Y, "real numbers"),
-        (pd.Series(["1", *U[1:]]), Y, "'1' at row 0"),
+        (pd.Series([*map(str, U[1:]), "Bad"]), Y, "'Bad' at row 39"),
+        (pd.Series([*U[1:], pd.NA]), Y, "NaN at row 39"),
+        (pd.Series(["open", "shut"] * 20), Y, "'open' at row 0: it must hold real numbers"),
+        (xr.DataArray(U, {"t": range(40)}), xr.DataArray(Y, {"t": range(1, 41)}), "or times"),
         (np.zeros((40, 2, 2)), Y, r"shape \(40, 2, 2\)"),
         ([], [], "shape"),
         (None, Y, "u is None"),
@@ -106,3 +117,22 @@ def test_bad_data_get_one_clear_error(u, y, message):
 def test_bad_structure_is_named(options, message):
     with pytest.raises(jaxsps.InputError, match=message):
         jaxsps.fir(U, Y, **options)
+
+
+def dataset(columns):
+    return xr.Dataset({name: ("row", values) for name, values in columns.items()})
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table, dataset, dict])
+def test_columns_of_any_library_are_matched_by_name(frame):
+    a, b = U, U[::-1].copy()
+    inputs = [frame({"a": a[:20], "b": b[:20]}), frame({"b": b[20:], "a": a[20:]})]
+    model = jaxsps.fir(inputs, [Y[:20], Y[20:]], 1, delay=0, extra=0)
+    assert model.names == ("a[t]", "b[t]")
+    assert np.array_equal(model.regressors, np.column_stack([a, b]))
+    region = jaxsps.sps(model, key=0)
+    band = jaxsps.prediction_band(region, model, frame({"b": np.zeros(3), "a": np.ones(3)}))
+    np.testing.assert_allclose(band.estimate, region.estimate[0])
+    if frame not in (dict, dataset):
+        swapped = frame({"b[t]": region.estimate[1:], "a[t]": region.estimate[:1]})
+        assert jaxsps.rank(region, swapped).tolist() == [1]

@@ -8,13 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsps.cli.layout import SAMPLE_ROWS, Layout, filled_width, find_layout, is_number
-from jaxsps.cli.table import Table, table_of
+from jaxsps.data.arrays import OCTAVE_TEXT
+from jaxsps.data.cells import SAMPLE_ROWS, bare, is_number
+from jaxsps.data.header import Layout, filled_width, find_layout, is_label
+from jaxsps.data.table import Table, table_of
 from jaxsps.runtime.checks import InputError
 
 # A spreadsheet's errors, such as #N/A and #DIV/0!, are cells.
 _COMMENT = re.compile(r"[ \t]*(%|#(?!N/A|[A-Z/0]+[!?]))")
 _WRAPPED_CELL = re.compile(r'(?<![^,;\t\n])"[^"\n]*\n[^"]*"(?=[,;\t\n])')
+_LABVIEW_STEP = re.compile(r"^Delta_X[\t,](\d+[.,]\d+(E[-+]\d+)?)", re.M)
 _HEADER_LENGTH = 10_000
 
 
@@ -48,22 +51,28 @@ def _delimiter(lines: list[str]) -> str | None:
     body = body[len(body) // 3 :]
 
     def numbers(delimiter: str | None) -> int:
-        return sum(is_number(cell) for row in _split(body, delimiter) for cell in row)
+        return sum(is_number(bare(cell)) for row in _split(body, delimiter) for cell in row)
 
     for delimiter in ";\t|":
         rows = _split(body, delimiter)
         parted = sum(sum(bool(cell.strip()) for cell in row) > 1 for row in rows)
         # Tabs that only line columns up come in runs of varying length.
-        even = len({filled_width(row) for row in rows}) <= 2 or delimiter != "\t"
+        samples = [row for row in rows if not is_label(row[0])] or rows
+        even = len({filled_width(row) for row in samples}) <= 2 or delimiter != "\t"
         if 2 * parted > len(body) and even and numbers(delimiter):
             return delimiter
-    return "," if numbers(",") > numbers(None) or not numbers(None) else None
+    # Between spaces, a comma that is in no number must part cells, as after a date in words.
+    parting = sum(any("," in c and not is_number(c) for c in row) for row in _split(body, None))
+    rival = 0 if 2 * parting > len(body) else numbers(None)
+    return "," if numbers(",") > rival or not numbers(None) else None
 
 
 def _layout(rows: list[list[str]], ragged: bool = False) -> Layout:
     layout = find_layout(rows, ragged)
     if layout is None:
-        raise InputError(f"No table of numbers starts in the first {SAMPLE_ROWS} lines.")
+        cells = [cell for row in rows for cell in row if cell.strip()]
+        seen = f", where a cell reads {cells[-1][:60]!r}" if cells else ""
+        raise InputError(f"No table of numbers starts in the first {SAMPLE_ROWS} lines{seen}.")
     return layout
 
 
@@ -71,7 +80,7 @@ def _require_decimal_points(sample: list[list[str]], layout: Layout) -> None:
     """Refuse whole numbers in more cells than there are names: commas split decimals there."""
     above = [filled_width(row) for row in sample[: layout.start] if filled_width(row)]
     whole = not any(
-        "." in cell and is_number(cell) for row in sample[layout.start :] for cell in row
+        "." in cell and layout.is_value(cell) for row in sample[layout.start :] for cell in row
     )
     named = above[-1] if above and whole else 0
     if 1 < named <= layout.numeric[-1]:
@@ -82,14 +91,16 @@ def _require_decimal_points(sample: list[list[str]], layout: Layout) -> None:
 
 
 def read_delimited(path: Path) -> Table:
+    """The table in a text file: UTF-8, UTF-16 or Windows-1252."""
     import pandas as pd
+    from bs4.dammit import UnicodeDammit
 
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError("The file is not UTF-8 text: save it again as CSV UTF-8.") from None
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    text = io.StringIO(decoded, newline=None).read()
     if "\0" in text:
-        raise InputError("The file is not UTF-8 text: save it again as CSV UTF-8.")
+        raise InputError("The file is not plain text: save it again as CSV UTF-8.")
+    if text.count("\n# name: ") > 1:
+        raise InputError(OCTAVE_TEXT)
     lines = _lines(text)
     delimiter = _delimiter(lines[:SAMPLE_ROWS])
     sample = _split(lines[:SAMPLE_ROWS], delimiter)
@@ -114,7 +125,11 @@ def read_delimited(path: Path) -> Table:
         line = re.search(r"line (\d+)", str(error))
         where = f"Line {filled[int(line[1]) - 1] + 1}" if line else "A line"
         raise InputError(f"{where} has too many cells, or an unclosed quote: correct it.") from None
-    table = table_of(frame.to_numpy(), np.add(filled, 1), layout, point_may_group=delimiter == ";")
+    stated = _LABVIEW_STEP.search(text[:_HEADER_LENGTH])
+    step = float(stated[1].replace(",", ".")) or None if stated else None
+    table = table_of(
+        frame.to_numpy(), np.add(filled, 1), layout, step=step, point_may_group=delimiter == ";"
+    )
     return _squared(
         table, max(layout.width, named), layout.numeric[-1] if delimiter is None else None
     )

@@ -2,9 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.io import savemat
+from scipy.sparse import csc_matrix
 
 import jaxsps
-from jaxsps.cli.files import read_table
+from jaxsps.data.files import read_table
+from jaxsps.data.reading import Reader
 
 U, Y = [0.5, -1.25, 2.0, 3.125, -4.5, 6.0], [10.0, 20.5, 30.25, -40.0, 50.75, 60.0]
 BODY = "".join(f"{u},{y}\n" for u, y in zip(U, Y))
@@ -13,10 +15,9 @@ NUMBERED = "t,flow,level\n" + "".join(f"{k},{line}\n" for k, line in enumerate(B
 
 
 def read(path, names=("flow", "level"), decimal=None, gaps=False):
-    table = read_table(path)
-    return [
-        column.tolist() for column in table.numbers([table.find(n) for n in names], decimal, gaps)
-    ]
+    wanted = {"y": names[:1], "u": names[1:]}
+    record = Reader(read_table(path), decimal).record(wanted, gaps, None, None)
+    return [signal.values[:, 0].tolist() for signal in record.signals.values()]
 
 
 def saved(tmp_path, text):
@@ -51,6 +52,12 @@ def saved(tmp_path, text):
         pd.DataFrame({"flow": U, "level": Y}).to_csv(),
         CLEAN.replace("-", "−"),
         CLEAN.rstrip(),
+        CLEAN.replace("level", "level (°C)").encode("utf-16"),
+        CLEAN.replace("level", "level [m³]").encode("cp1252"),
+        "flow,level\n" + BODY.replace(",", "%,").replace("\n", " °C\n"),
+        "".join(f"flow:{u},level:{y}\n" for u, y in zip(U, Y)),
+        "".join(f"flow={u} level={y}\n" for u, y in zip(U, Y)),
+        CLEAN.replace("2.0,", "flow,level\n2.0,"),
         CLEAN + "\nEnd of log\n",
         CLEAN.replace("2.0,", "# valve opened, by hand, at 10\n#9,9\n2.0,"),
         CLEAN.replace(",", " ").replace("0.5 ", "% 9 9\n0.5 "),
@@ -110,7 +117,10 @@ def test_binary_formats(tmp_path):
         ("flow;level\n1,250;2\n3,500;4\n", "Line 2 has '1,250'.*--decimal"),
         ("flow;level\n1,25;2.5\n3,5;4\n", "Line 2 has '2.5'"),
         ("flow;level\n1,25;2.500\n3,5;4.125\n", "Line 2 has '2.500'"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (bytes(range(200)), "not plain text"),
+        ("# Octave\n# name: a\n# type: matrix\n1\n2\n# name: b\n# type: matrix\n3\n4\n", "Octave"),
+        ("flow,level\n1 V,2\n2 V,3\n3 mV,4\n", "Line 4 has '3 mV'.*one unit"),
+        (CLEAN + "level,flow\n" + BODY, "Line 8 is a header with other columns"),
         ("", "No table of numbers"),
         ("flow,level\n" + BODY.replace("\n", "\n,\n") * 2, "Line 3 is empty, and 10 more"),
         (NUMBERED + "\nAverage,1.0,2.0\n", "Line 9 has 'Average'.*not a sample"),
@@ -153,3 +163,51 @@ def test_pickles_and_damaged_files_are_refused(tmp_path):
         (tmp_path / name).write_bytes(b"PK\x03\x04" + bytes(200))
         with pytest.raises(jaxsps.InputError, match="damaged"):
             read_table(tmp_path / name)
+
+
+def test_simulink_scopes_and_cell_arrays(tmp_path):
+    signals = np.array([(U, "flow"), (Y, "level")], [("values", object), ("label", object)])
+    savemat(tmp_path / "a.mat", {"Scope": {"time": 0.5 * np.arange(6), "signals": signals}})
+    frame = jaxsps.read(tmp_path / "a.mat")
+    assert frame.to_dict("list") == {"flow": U, "level": Y} and frame.index[-1] == 2.5
+    cells = {"flow": np.array([U[:2], U[2:]], object), "level": np.array([Y[:2], Y[2:]], object)}
+    savemat(tmp_path / "b.mat", cells)
+    assert jaxsps.read(tmp_path / "b.mat").index.tolist() == [0, 1, 0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"),
+    [(np.add(U, 1j), "complex"), (csc_matrix(np.ones((6, 1))), "sparse matrix")],
+)
+def test_a_variable_that_cannot_be_used_keeps_its_number(tmp_path, odd, message):
+    savemat(tmp_path / "a.mat", {"odd": odd, "flow": U, "level": Y})
+    assert read(tmp_path / "a.mat", ("2", "3")) == [U, Y]
+    with pytest.raises(jaxsps.InputError, match=message):
+        read(tmp_path / "a.mat", ("1", "3"), gaps=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("# Created by Octave\n", "Octave"), (" 1.0e+00 2.0e+00\n", "-ascii")]
+)
+def test_text_with_the_suffix_mat_is_named(tmp_path, text, message):
+    (tmp_path / "a.mat").write_text(text)
+    with pytest.raises(jaxsps.InputError, match=message):
+        jaxsps.read(tmp_path / "a.mat")
+
+
+@pytest.mark.parametrize("stamped", [True, False])
+def test_labview_segments(tmp_path, stamped):
+    head = "\t\nSamples\t3\t3\t\nDate\t2025/03/04\t2025/03/04\t\nDelta_X\t0.50\t0.50\t\n"
+    head += "***End_of_Header***\t\t\t\nX_Value\tflow\tlevel\tComment\n"
+    rows = [f"{k / 2 if stamped else ''}\t{k}\t{Y[k % 6]}\n" for k in range(36)]
+    frame = jaxsps.read(saved(tmp_path, head + "".join(rows[:18]) + head + "".join(rows[18:])))
+    model = jaxsps.fir(frame["flow"], frame["level"], 1)
+    assert frame["level"].tolist() == 6 * Y
+    assert (model.dt, model.rows.experiments) == (0.5, 1 if stamped else 2)
+
+
+def test_settings_above_the_names_are_not_the_header(tmp_path):
+    above = '"Points =",6,\n"Source","CH 1","CH 2"\n"Probe =",1,1\n"Coupling =","DC","AC"\n'
+    frame = jaxsps.read(saved(tmp_path, above + NUMBERED.replace("t,", "Time (ms),", 1)))
+    assert frame.to_dict("list") == {"flow": U, "level": Y}
+    assert jaxsps.fir(frame["flow"], frame["level"], 1).timebase == (1, "ms")

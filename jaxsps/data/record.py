@@ -1,0 +1,135 @@
+"""The one way in for every record: its signals read, matched, checked and put on their clock."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from jaxsps.data.clock import Timebase
+from jaxsps.data.labels import in_named_order
+from jaxsps.data.lost import mark_lost
+from jaxsps.data.signals import Signal, is_experiments, read_signal, require_aligned
+from jaxsps.data.timing import on_clock
+from jaxsps.data.wording import Wording
+from jaxsps.runtime.checks import InputError, one_of, positive_number
+from jaxsps.runtime.precision import is_traced
+from jaxsps.runtime.pytree import Array
+
+Built = TypeVar("Built")
+
+# A model's rows are a time series, a time series that cannot be rearranged, or a set.
+Order = Literal["time", "fixed", "none"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """Aligned signals by their labels, among them "y". With `drop`, a lost sample is NaN."""
+
+    signals: Mapping[str, Signal]
+    timebase: Timebase
+    drop: bool
+
+    @property
+    def y(self) -> Signal:
+        """The outputs."""
+        return self.signals["y"]
+
+    def __getitem__(self, label: str) -> Signal:
+        if label not in self.signals:
+            raise InputError(f"{label} is None: pass an array of samples.")
+        return self.signals[label]
+
+    def get(self, label: str) -> Signal | None:
+        """A signal that may be absent."""
+        return self.signals.get(label)
+
+    def for_each_output(self, build: Callable[["Record"], Built]) -> Built | Any:
+        """The model of the one output, or a tuple with a model for each."""
+        models = [
+            build(dataclasses.replace(self, signals={**self.signals, "y": self.y.column(which)}))
+            for which in range(len(self.y.names))
+        ]
+        return models[0] if len(models) == 1 else tuple(models)
+
+
+def _read_all(y: Any, others: Mapping[str, Any]) -> dict[str, Signal]:
+    """The form of y says whether the data are one record or a list of experiments."""
+    output = read_signal("y", y, len(y) if is_experiments(y) else None)
+    if len(output.names) > len(output.values):
+        raise InputError(f"y has shape {output.values.shape}: time is axis 0, so transpose it.")
+    signals, count = {"y": output}, len(output.lengths)
+    for label, data in others.items():
+        if data is not None:
+            several = count > 1 or (is_experiments(data) and len(data) == 1)
+            signals[label] = read_signal(label, data, count if several else None)
+            name, times = collections.Counter(signals[label].names).most_common(1)[0]
+            if times > 1:
+                raise InputError(f"{label} has {times} columns named {name!r}: rename or drop one.")
+    require_aligned(signals)
+    return signals
+
+
+def read_record(
+    y: Any,
+    others: Mapping[str, Any],
+    gaps: str = "error",
+    dt: float | None = None,
+    order: Order = "time",
+    wording: Wording | None = None,
+) -> Record:
+    """Read and check the output and the other signals of a model. Those that are None are left out.
+
+    The signals of a `Record` pass through unchanged.
+    """
+    one_of("gaps", gaps, ("error", "drop"))
+    signals: Mapping[str, Signal] = _read_all(y, others)
+    drop, dt = gaps == "drop", None if dt is None else positive_number("dt", dt)
+    if (checked := signals["y"].timebase) is not None:
+        return Record(signals, checked, drop)
+    if drop and is_traced([signal.values for signal in signals.values()]):
+        raise InputError('gaps="drop" changes shapes, so build the model outside jit or vmap.')
+    wording = wording or Wording(signals["y"].lengths)
+    signals = {
+        label: signal
+        if is_traced(signal.values)
+        else mark_lost(label, signal, drop, label == "y" and order != "none", wording)
+        for label, signal in signals.items()
+    }
+    timebase = Timebase()
+    if order != "none":
+        given, (signals, timebase) = signals["y"], on_clock(signals, drop, wording)
+        moved = signals["y"].values is not given.values or signals["y"].lengths != given.lengths
+        if order == "fixed" and moved:
+            raise InputError(
+                "The rows are not in order of time, each once, and here they cannot be rearranged: "
+                "sort them and drop the repeats first."
+            )
+    timebase = timebase.overridden(dt)
+    done = {
+        label: dataclasses.replace(one, indexes=(None,) * len(one.lengths), timebase=timebase)
+        for label, one in signals.items()
+    }
+    return Record(done, timebase, drop)
+
+
+def read_inputs(label: str, data: Any, names: tuple[str, ...], timebase: Timebase) -> Array:
+    """New samples of a model's inputs. Columns that carry their names may come in any order."""
+    signal = read_signal(label, data)
+    if len(signal.names) != len(names):
+        raise InputError(
+            f"{label} has shape {signal.values.shape}, but the model has the inputs {names}: "
+            f"give shape (samples, {len(names)})."
+        )
+    order = in_named_order(label, signal.names, names) if len(names) > 1 else [0]
+    blank = Signal(np.zeros((len(signal.values), 1)), ("y",), signal.lengths, 0.0, (None,))
+    record = read_record(blank, {label: signal}, order="fixed")
+    if record.timebase.unit == timebase.unit == "s" and not np.isclose(
+        record.timebase.dt, timebase.dt, rtol=0.05, atol=0
+    ):
+        raise InputError(
+            f"{label} has a sample every {record.timebase}, and the model every {timebase}: "
+            "resample it."
+        )
+    return record[label].values[:, order]
