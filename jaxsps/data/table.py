@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,14 @@ def _plain(name: str) -> str:
 
 def _without_unit(name: str) -> str:
     return _plain(re.sub(r"[(\[][^()\[\]]*[)\]]\s*$", "", name))
+
+
+# How a wanted name and a column's name are compared, from the strictest way on.
+_MATCHES: list[tuple[Callable[[str], str], ...]] = [
+    (str, str),
+    (_plain, _plain),
+    (_plain, _without_unit),
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +66,7 @@ class Table:
 
     def find(self, wanted: str) -> int:
         """The column with this name, or this number from 1. Case, spacing and unit may differ."""
-        for key, same in [(str, str), (_plain, _plain), (_plain, _without_unit)]:
+        for key, same in _MATCHES:
             for header in self.headers:
                 found = [
                     j for j, name in enumerate(header) if name and same(name) == key(wanted.strip())
