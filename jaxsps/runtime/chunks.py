@@ -14,13 +14,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxsps.runtime import progress
 from jaxsps.runtime.devices import devices, on_cpu
+from jaxsps.runtime.lapack import without_batched_lapack
 from jaxsps.runtime.precision import (
-    compiler_options,
     for_another_thread,
     is_eager,
     kernel,
     namespace,
     traceable,
+    tuned_jit,
 )
 from jaxsps.runtime.pytree import Array
 
@@ -79,19 +80,19 @@ def _spread_over_devices(
     function: Batched, used: tuple[Any, ...], axis: int, thorough: bool
 ) -> Any:
     """Compile `function` so that the devices share the batch. Results are joined on `axis`."""
-    options = compiler_options(thorough)
+    pure = traceable(without_batched_lapack(function))
     if len(used) == 1:
-        return jax.jit(traceable(function), compiler_options=options)
+        return tuned_jit(pure, thorough)
     mesh = Mesh(np.array(used), ("batch",))
     sharded = jax.shard_map(
-        traceable(function),
+        pure,
         mesh=mesh,
         in_specs=(PartitionSpec(), PartitionSpec("batch")),
         out_specs=PartitionSpec(*[None] * axis, "batch"),
         check_vma=False,
     )
     everywhere = NamedSharding(mesh, PartitionSpec())
-    return jax.jit(sharded, out_shardings=everywhere, compiler_options=options)
+    return tuned_jit(sharded, thorough, out_shardings=everywhere)
 
 
 def place(tree: Any, *split: str) -> Any:

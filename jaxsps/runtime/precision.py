@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsps.runtime.blas import blas_threads_for
+from jaxsps.runtime.fork import require_own_threads
+from jaxsps.runtime.lapack import without_batched_lapack
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,6 +20,7 @@ R = TypeVar("R")
 EPSILON = float(np.finfo(np.float64).eps)
 
 _EAGER = contextvars.ContextVar("jaxsps_eager", default=False)
+_REFUSED_OPTIONS: set[str] = set()
 
 
 def compiler_options(thorough: bool = False) -> dict[str, Any]:
@@ -28,6 +31,28 @@ def compiler_options(thorough: bool = False) -> dict[str, Any]:
         # The older code generator compiles in half the time, and loses only on long formulas.
         options["xla_cpu_use_fusion_emitters"] = False
     return options
+
+
+def tuned_jit(function: Callable[P, R], thorough: bool = False, **settings: Any) -> Callable[P, R]:
+    """An outermost `jit`. The options only tune it, so any that XLA refuses is left out."""
+
+    @functools.cache
+    def jitted(refused: frozenset[str]) -> Any:
+        options = {k: v for k, v in compiler_options(thorough).items() if k not in refused}
+        return jax.jit(function, compiler_options=options, **settings)
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        refused = frozenset(_REFUSED_OPTIONS)
+        try:
+            return jitted(refused)(*args, **kwargs)
+        except Exception as error:
+            named = {name for name in compiler_options(thorough) if name in str(error)} - refused
+            if not named:
+                raise
+        _REFUSED_OPTIONS.update(named)
+        return call(*args, **kwargs)
+
+    return call
 
 
 def is_traced(*trees: Any) -> bool:
@@ -99,6 +124,7 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         if is_eager():
             return function(*args, **kwargs)
+        require_own_threads()
         x64 = jax.enable_x64.value
         if is_traced(args, list(kwargs.values())):
             if not x64:
@@ -134,11 +160,10 @@ def kernel(*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Compile a pure function, with the named arguments static."""
 
     def compiled(function: Callable[P, R]) -> Callable[P, R]:
-        nested = jax.jit(traceable(function), static_argnames=static)
+        pure = traceable(without_batched_lapack(function))
+        nested = jax.jit(pure, static_argnames=static)
         # Only an outermost jit may carry compiler options.
-        outermost = jax.jit(
-            traceable(function), static_argnames=static, compiler_options=compiler_options()
-        )
+        outermost = tuned_jit(pure, static_argnames=static)
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:

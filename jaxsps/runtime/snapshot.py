@@ -5,15 +5,19 @@ value after the user changed it. A snapshot traces the function anew, and is cac
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator
+import hashlib
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
+from jax.extend.core import Literal
 
 from jaxsps.runtime.checks import InputError
+from jaxsps.runtime.devices import on_cpu
+from jaxsps.runtime.jaxprs import equations, evaluate, is_jaxpr, rewritten, unwrapped
+from jaxsps.runtime.lapack import calls_lapack
 from jaxsps.runtime.precision import traceable
 from jaxsps.runtime.pytree import Array, pytree, static
 
@@ -44,8 +48,13 @@ class Snapshot:
     program: Program = static()
 
     def __call__(self, *arguments: Array) -> Any:
-        leaves = jaxpr_as_fun(ClosedJaxpr(self.program.jaxpr, self.constants))(*arguments)
+        leaves = evaluate(self.program.jaxpr, self.constants, *arguments)
         return jax.tree.unflatten(self.program.results, leaves)
+
+    @property
+    def loops_lapack(self) -> bool:
+        """Whether a kernel that holds this function must give LAPACK one matrix at a time."""
+        return on_cpu() and calls_lapack(self.program.jaxpr)
 
     def result_bytes(self) -> int:
         """The size of what one call returns."""
@@ -53,21 +62,14 @@ class Snapshot:
 
     def peak_bytes(self) -> int:
         """The size of the largest array that one call makes."""
-        return max(_sizes(self.program.jaxpr), default=8)
+        made = (result for step in equations(self.program.jaxpr) for result in step.outvars)
+        return max(map(_bytes, made), default=8)
 
 
 def _bytes(variable: Any) -> int:
     return (
         variable.aval.size * variable.aval.dtype.itemsize if hasattr(variable.aval, "size") else 0
     )
-
-
-def _sizes(jaxpr: Any) -> Iterator[int]:
-    for equation in jaxpr.eqns:
-        yield from map(_bytes, equation.outvars)
-        for inner in jax.tree.leaves(equation.params):
-            if hasattr(inner, "eqns"):
-                yield from _sizes(inner)
 
 
 def _operations(jaxpr: Any) -> tuple[Any, ...]:
@@ -80,9 +82,9 @@ def _operations(jaxpr: Any) -> tuple[Any, ...]:
 
     def setting(value: Any) -> Any:
         # The body of a loop is traced afresh each time, so it too is compared by what it does.
-        if isinstance(value, ClosedJaxpr) and not value.consts:
-            return _operations(value.jaxpr)
-        return tuple(map(setting, value)) if type(value) is tuple else value
+        if is_jaxpr(value) and not getattr(value, "consts", None):
+            return _operations(unwrapped(value))
+        return tuple(map(setting, value)) if isinstance(value, tuple) else value
 
     def describe(step: Any) -> tuple[Any, ...]:
         settings = tuple(step.params.items())
@@ -107,8 +109,33 @@ def snapshot(name: str, function: Callable[..., Any], *examples: Any) -> tuple[S
             f"{name} cannot be traced by JAX: write it with jax.numpy, and with jnp.where or "
             "lax.scan in place of Python's if and while on array values."
         ) from error
-    program = Program(traced.jaxpr, _operations(traced.jaxpr), jax.tree.structure(shapes))
+    jaxpr = unwrapped(traced)
+    program = Program(jaxpr, _operations(jaxpr), jax.tree.structure(shapes))
     return Snapshot(list(traced.consts), program), shapes
+
+
+def _with_own_arrays(taken: Snapshot) -> Snapshot:
+    """A snapshot that shares no memory with the caller, who may go on to change an array."""
+    contents = hashlib.sha256()
+
+    def copy(value: Any) -> Any:
+        mutable = hasattr(value, "__array__") and not isinstance(value, jax.Array)
+        return np.array(value) if mutable else value
+
+    # The arrays of an inner jit are part of the program, so they must tell programs apart.
+    def copy_inner(value: Any) -> Any:
+        own = copy(value)
+        if own is not value:
+            contents.update(own.tobytes())
+        return own
+
+    def copy_scalars(step: Any) -> Any:
+        atoms = [Literal(copy(x.val), x.aval) if isinstance(x, Literal) else x for x in step.invars]
+        return step.replace(invars=atoms)
+
+    jaxpr = rewritten(taken.program.jaxpr, copy_scalars, copy_inner)
+    program = Program(jaxpr, (taken.program.operations, contents.digest()), taken.program.results)
+    return Snapshot(list(map(copy, taken.constants)), program)
 
 
 def vector_function(
@@ -120,4 +147,4 @@ def vector_function(
     taken, result = snapshot(name, as_floats, *examples)
     if result.shape != shape:
         raise InputError(f"{name} must return shape {shape}, not {result.shape}.")
-    return taken
+    return _with_own_arrays(taken)
