@@ -7,9 +7,10 @@ from jaxsps.regions.base import Region
 from jaxsps.regions.quadric import quadrics_of
 from jaxsps.runtime.checks import InputError, whole_number
 from jaxsps.runtime.precision import is_eager, namespace, public, to_host
-from jaxsps.runtime.pytree import Array
+from jaxsps.runtime.pytree import Array, pickled_as_numpy
 
 
+@pickled_as_numpy
 class Detection(NamedTuple):
     """The outcome of `detect_undermodelling`.
 

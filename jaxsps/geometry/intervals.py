@@ -12,9 +12,10 @@ from jaxsps.regions.base import Region
 from jaxsps.regions.quadric import Quadrics, quadrics_of
 from jaxsps.runtime.checks import parameter_vectors
 from jaxsps.runtime.precision import EPSILON, kernel, public
-from jaxsps.runtime.pytree import Array
+from jaxsps.runtime.pytree import Array, pickled_as_numpy
 
 
+@pickled_as_numpy
 class Intervals(NamedTuple):
     """The `lower` and `upper` ends: ±inf where unbounded, and (+inf, −inf) when empty."""
 

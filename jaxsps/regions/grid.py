@@ -1,5 +1,6 @@
 """Ranks on a grid: as an array, as a file, or reduced on the fly."""
 
+import errno
 import math
 import os
 import uuid
@@ -18,11 +19,13 @@ from jaxsps.runtime.checks import InputError
 from jaxsps.runtime.chunks import map_chunks
 from jaxsps.runtime.devices import require_memory
 from jaxsps.runtime.precision import is_eager, kernel, public
-from jaxsps.runtime.pytree import Array
+from jaxsps.runtime.pytree import Array, pickled_as_numpy
 
 _MOST_POINTS = 10**13
+_WRITE_BYTES = 2**22
 
 
+@pickled_as_numpy
 class GridSummary(NamedTuple):
     """What a grid shows of a region. These are facts about the grid's points, and not bounds.
 
@@ -62,6 +65,20 @@ def _traced_table(test: Any, axes: list[Array], line: int) -> Array:
     return table.T
 
 
+def _reserve(path: Path, start: int) -> None:
+    """Claim a sparse file's blocks. Through a memory map, a full disk would kill the process."""
+    size = path.stat().st_size
+    with path.open("r+b") as file:
+        if hasattr(os, "posix_fallocate"):
+            try:
+                return os.posix_fallocate(file.fileno(), 0, size)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+                    raise
+        for offset in range(file.seek(start), size, _WRITE_BYTES):
+            file.write(bytes(min(_WRITE_BYTES, size - offset)))
+
+
 def _write(path: Path, tiling: Tiling, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     if path.suffix != ".npy" or not path.parent.is_dir():
         raise InputError(f"out must be a .npy file in an existing folder, not {str(path)!r}.")
@@ -74,10 +91,16 @@ def _write(path: Path, tiling: Tiling, shape: tuple[int, ...], dtype: Any) -> np
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
         table = np.lib.format.open_memmap(partial, "w+", dtype, shape)
+        _reserve(partial, table.offset)
         _fill(table.reshape(shape[tiling.line], -1), tiling)
         table.flush()
         del table
         os.replace(partial, path)
+    except OSError as error:
+        raise InputError(
+            f"{str(path)!r} could not be written ({error.strerror or error}): free some space, "
+            "choose another place, or use grid_summary."
+        ) from error
     finally:
         partial.unlink(missing_ok=True)
     return np.load(path, mmap_mode="r")
