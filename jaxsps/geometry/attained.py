@@ -10,6 +10,7 @@ from jaxsps.geometry.intervals import Intervals, read_directions
 from jaxsps.geometry.lines import reach, start_point, unit
 from jaxsps.regions.base import RankTest, Region, rank_test_of
 from jaxsps.regions.quadric import Quadrics
+from jaxsps.runtime.gradients import refusing_gradients
 from jaxsps.runtime.precision import kernel, public
 from jaxsps.runtime.pytree import Array
 
@@ -75,5 +76,5 @@ def attained_intervals(region: Region, directions: Any = None) -> Intervals:
     Args:
         directions: the vectors c of cᵀθ, shape (…, d); by default the parameters.
     """
-    test = rank_test_of(region)
-    return _attained(test, read_directions(directions, region.names))
+    arguments = rank_test_of(region), read_directions(directions, region.names)
+    return _attained(*refusing_gradients("attained_intervals", "intervals", arguments))

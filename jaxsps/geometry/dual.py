@@ -17,12 +17,13 @@ _NEAREST_TO_POLE = 1e-15
 
 
 class DualSolution(NamedTuple):
-    """Bounds on each maximum, the λ of the upper one, and the steps taken."""
+    """Bounds on each maximum, the λ of the upper one, the steps taken, and λ·a_min − 1."""
 
     upper: Array
     lower: Array
     multiplier: Array
     steps: Array
+    clearance: Array
 
 
 def solve_dual(sets: Spectrum, max_steps: Array, tolerance: Array) -> DualSolution:
@@ -71,7 +72,23 @@ def solve_dual(sets: Spectrum, max_steps: Array, tolerance: Array) -> DualSoluti
         jnp.where(bounded, lower, otherwise),
         jnp.where(bounded, (1 + x) / least, jnp.nan),
         steps,
+        x,
     )
+
+
+def maximiser(sets: Spectrum, solution: DualSolution) -> Array:
+    """The z at which each bounded set reaches its maximum."""
+    least = jnp.min(sets.curvature, axis=1, keepdims=True)
+    nearness = least / (sets.curvature - least + solution.clearance[:, None] * sets.curvature)
+    center = -sets.slope / sets.curvature
+    offset = center * nearness
+    # With no slope along the longest axis λ stays at its pole, and that axis takes up the slack.
+    slack = sets.level[:, None] - jnp.sum(sets.curvature * offset**2, axis=1, keepdims=True)
+    at_pole = (solution.clearance[:, None] <= _NEAREST_TO_POLE) & (slack > 0)
+    longest = jax.nn.one_hot(jnp.argmin(sets.curvature, axis=1), center.shape[1], dtype=bool)
+    reach = jnp.sqrt(jnp.where(at_pole, offset**2 + slack / least, 1))
+    offset = jnp.where(at_pole & longest, reach, offset)
+    return jnp.einsum("kjl,kl->kj", sets.vectors, center + offset)
 
 
 def dual_values(forms: Array, multiplier: Array, delta: Array) -> Array:

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxsps.geometry.dual import DualSolution, dual_values, solve_dual
+from jaxsps.geometry.dual import DualSolution, dual_values, maximiser, solve_dual
 from jaxsps.geometry.ellipsoid import Ellipsoid, Frame
 from jaxsps.geometry.principal import spectrum
 from jaxsps.regions.base import Region
@@ -41,8 +41,8 @@ def _solve_needed(quadrics: Quadrics, max_steps: Array, tolerance: Array) -> tup
         return solution._replace(steps=jnp.full(len(some), solution.steps))
 
     if quadrics.d < _SMALLEST_SCREENED or 4 * q > count:
-        upper, lower, _, steps = map_chunks(solve, forms, length)
-        return upper, lower, jnp.max(steps)
+        found = map_chunks(solve, forms, length)
+        return found.upper, found.lower, jnp.max(found.steps)
 
     # A Cholesky factor bounds a block at a twentieth of the cost of its eigenvectors. So solve
     # the likeliest blocks, bound the others at their multiplier, and go on only where needed.
@@ -72,6 +72,24 @@ def _solve_needed(quadrics: Quadrics, max_steps: Array, tolerance: Array) -> tup
     return upper, lower, steps
 
 
+@jax.custom_jvp
+def _with_envelope(level: Array, forms: Array, upper: Array, settings: tuple) -> Array:
+    """The level, with the derivative that the envelope theorem gives it."""
+    return level
+
+
+@_with_envelope.defjvp
+def _envelope(values: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The deciding block's Lagrangian is ‖z‖² − λ f(z), so the level moves by −λ df(z)."""
+    level, forms, upper, (rounding, max_steps, tolerance) = values
+    deciding = jnp.argmax(upper == level)
+    sets = spectrum(forms[deciding][None], rounding)
+    solution = solve_dual(sets, max_steps, tolerance)
+    point = jnp.append(maximiser(sets, solution)[0], 1)
+    slope = jnp.where(jnp.isfinite(level), -solution.multiplier * jnp.outer(point, point), 0)
+    return _with_envelope(*values), jnp.sum(slope * tangents[1][deciding])
+
+
 def _frame(quadrics: Quadrics, rows: int, inner: Array) -> tuple[Array, Frame, Array]:
     """The matrix in θ of a matrix in z, its frame, and the factor on levels."""
     scale = quadrics.unit / rows**0.5
@@ -82,11 +100,16 @@ def _frame(quadrics: Quadrics, rows: int, inner: Array) -> tuple[Array, Frame, A
 
 @kernel("rows")
 def _outer(quadrics: Quadrics, rows: int, max_steps: Array, tolerance: Array) -> OuterEllipsoid:
-    upper, lower, steps = _solve_needed(quadrics, max_steps, tolerance)
+    upper, lower, steps = _solve_needed(jax.lax.stop_gradient(quadrics), max_steps, tolerance)
     level, attained = qth_largest(jnp.stack([upper, lower], axis=1), quadrics.q)
+    gap = jnp.where(jnp.isfinite(level), jnp.maximum(level - attained, 0), 0)
+    level = _with_envelope(level, quadrics.forms, upper, (quadrics.rounding, max_steps, tolerance))
     matrix, frame, scale = _frame(quadrics, rows, jnp.eye(quadrics.d))
-    gap = jnp.where(jnp.isfinite(level), jnp.maximum(level - attained, 0) * scale, 0)
-    level = level * scale * (1 + 4 * quadrics.rounding[0])
+    # An infinite level stays out of the product, whose gradient it would make NaN.
+    finite = jnp.isfinite(level)
+    scaled = jnp.where(finite, level, 0) * scale * (1 + 4 * quadrics.rounding[0])
+    level = jnp.where(finite, scaled, level)
+    gap = jnp.where(finite, gap * scale, 0)
     level = jnp.where(jnp.isnan(level), jnp.inf, level)
     return OuterEllipsoid(quadrics.estimate, matrix, level, frame, gap, steps)
 

@@ -15,13 +15,15 @@ from jaxsps.regions.quadric import Quadrics
 from jaxsps.runtime.checks import InputError, whole_number
 from jaxsps.runtime.chunks import map_chunks
 from jaxsps.runtime.devices import require_memory
+from jaxsps.runtime.gradients import refusing_gradients
 from jaxsps.runtime.precision import is_traced, kernel, public
-from jaxsps.runtime.pytree import Array
+from jaxsps.runtime.pytree import Array, pickled_as_numpy
 
 _TRIES_A_MOVE = 4
 _SEARCH_MARGIN = 0.15
 
 
+@pickled_as_numpy
 class Volume(NamedTuple):
     """A Monte Carlo `estimate` of a volume, and its standard `error`."""
 
@@ -137,7 +139,7 @@ def sample(region: Region, count: int, *, key: Any) -> Array:
         >>> bool(jaxsps.contains(region, jaxsps.sample(region, 100, key=1)).all())
         True
     """
-    test = rank_test_of(region)
+    test = refusing_gradients("sample", "intervals", rank_test_of(region))
     points, cover = _draw(test, key_words(key), _read_count("count", count, 1, test.d))
     if not is_traced(points):
         if cover.empty or jnp.any(jnp.isnan(cover.start)):
@@ -196,5 +198,5 @@ def volume(region: Region, *, key: Any = 0, samples: int = 4096) -> Volume:
     Args:
         samples: how many lines, or for a general region how many points, to try.
     """
-    test = rank_test_of(region)
+    test = refusing_gradients("volume", "outer_ellipsoid(region).volume()", rank_test_of(region))
     return _volume(test, key_words(key), _read_count("samples", samples, 2, test.d))
