@@ -12,6 +12,7 @@ import numpy as np
 from jaxsps.analysis.bands.gain import static_gain
 from jaxsps.analysis.diagnostics import Diagnostics, diagnose
 from jaxsps.analysis.excitation import STUCK, excitation_notes, is_stuck
+from jaxsps.analysis.memory import require_room
 from jaxsps.analysis.noise import require_host, treat_noise
 from jaxsps.analysis.report import Report, Reports
 from jaxsps.geometry.attained import attained_intervals
@@ -196,6 +197,8 @@ def analyze(
         require_model(one)
     share = (1 - probability("confidence", confidence)) / len(models)
     level = 1 - share if several else confidence
-    rejected_ranks(level, m)
+    sums = rejected_ranks(level, m)[0]
+    for one in models:
+        require_room("An analysis", one, m=sums)
     reports = [_report(one, noise, key=key_words(key), confidence=level, m=m) for one in models]
     return Reports(reports) if several else reports[0]

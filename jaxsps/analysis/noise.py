@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsps.analysis.memory import require_room
 from jaxsps.models.base import Model, require_model, rounding_floor
 from jaxsps.models.instruments import with_instruments
 from jaxsps.models.invertible import estimated_noise
@@ -155,6 +156,7 @@ def prefilter(model: Model) -> Regression:
     require_host("prefilter")
     if not isinstance(model, Regression):
         raise InputError("prefilter needs a regression: give this model a noise model (nc, nd).")
+    require_room("A noise filter", model, diagnosed=False)
     ready = to_host(with_instruments(model))
     errors = residuals(ready)
     return filtered(ready, noise_filter(ready, errors)) if errors.any() else ready

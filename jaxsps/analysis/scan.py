@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsps.analysis.analyze import explaining_excitation
 from jaxsps.analysis.diagnostics import diagnose
+from jaxsps.analysis.memory import require_room
 from jaxsps.analysis.noise import filtered, treat_noise, unit_columns
 from jaxsps.analysis.report import describe_noise
 from jaxsps.analysis.text import Printed, Sheet
@@ -17,6 +18,7 @@ from jaxsps.models.bases import laguerre
 from jaxsps.models.instruments import with_instruments
 from jaxsps.models.lags import arx
 from jaxsps.models.regression import Regression
+from jaxsps.perturbations import rejected_ranks
 from jaxsps.regions.fit import Table
 from jaxsps.regions.setup import make_quadrics
 from jaxsps.runtime.blas import blas_threads_for
@@ -97,6 +99,7 @@ def widest_model(
         widest = arx(u, y, na * (kind == "arx"), nb, reference=reference, **options)
     if isinstance(widest, tuple):
         raise InputError(f"y has {len(widest)} outputs: scan one at a time.")
+    require_room("A scan", widest, diagnosed=False)
     return widest
 
 
@@ -121,6 +124,7 @@ def run_scan(
     The noise is judged on the `pilot`, which by default is the widest model.
     """
     one_of("noise", noise, ("auto", "independent"))
+    require_room("A scan", widest, m=rejected_ranks(confidence, m)[0], diagnosed=noise == "auto")
     block, treatment = 1, "taken as independent."
     doubts = notes = tuple[str, ...]()
     if noise == "auto":

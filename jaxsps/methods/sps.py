@@ -12,6 +12,7 @@ from jaxsps.regions.base import Region
 from jaxsps.regions.fit import Table
 from jaxsps.regions.setup import make_quadrics
 from jaxsps.runtime.checks import InputError
+from jaxsps.runtime.devices import require_memory
 from jaxsps.runtime.precision import public
 
 
@@ -20,6 +21,13 @@ def _regression(method: str, model: Model) -> Regression:
         raise InputError(
             f"{method} needs a model that is linear in θ (linear, fir, laguerre, kautz or arx): "
             "use sps for this one."
+        )
+    if model.instruments is None and model.regressors_hold_noise:
+        n, columns = len(model.rows), len(model.names) + len(model.extra_names)
+        require_memory(
+            56 * n * (columns + 2),
+            f"Making instruments of {n:,} rows and {columns:,} columns",
+            "use fewer rows or parameters",
         )
     return with_instruments(model)
 

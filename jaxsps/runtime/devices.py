@@ -2,7 +2,7 @@
 
 import functools
 import math
-import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from jaxsps.runtime.checks import InputError
 _CPU_CHUNK_BYTES = 2**22  # Stays in cache, and is reused by the allocator without page faults.
 _SMALLEST_SHARED = 2**14
 _UNKNOWN_MEMORY = 2**34
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
 
 
 def devices() -> list[Any]:
@@ -30,14 +31,32 @@ def on_cpu() -> bool:
     return devices()[0].platform == "cpu"
 
 
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _group_limits() -> Iterator[int]:
+    """The memory limits of this process's cgroup, v1 or v2, and of each one above it."""
+    # A container may see its own group as the root, so the roots are read in any case.
+    for line in ["0::/", "0:memory:/", *_read(_OWN_GROUPS).splitlines()]:
+        _, controllers, name = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        group, file = Path(name.lstrip("/")), "limit_in_bytes" if controllers else "max"
+        for folder in (group, *group.parents):
+            if (limit := _read(_GROUPS / controllers / folder / f"memory.{file}")).isdigit():
+                yield int(limit)
+
+
 @functools.cache
 def host_memory() -> int:
-    """Bytes of memory that this machine, or this container, has."""
-    if not hasattr(os, "sysconf"):
-        return _UNKNOWN_MEMORY
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(physical, int(limit)) if limit.isdigit() else physical
+    """Bytes of memory that this machine, or this process's container or job, has."""
+    import psutil
+
+    return min([psutil.virtual_memory().total, *_group_limits()])
 
 
 def device_memory() -> int:
