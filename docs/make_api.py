@@ -10,9 +10,8 @@ PAGE = Path(__file__).with_name("api.md")
 _SECTIONS = {
     "Records and models": ("data", "models"),
     "Methods": ("methods", "perturbations"),
-    "Ranks": ("regions",),
-    "Geometry": ("geometry",),
-    "Analysis": ("analysis", "runtime"),
+    "Regions and their answers": ("sets", "queries"),
+    "Analysis": ("report", "simulate", "_backend"),
 }
 _INTRODUCTION = """# API reference
 

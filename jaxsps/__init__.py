@@ -7,27 +7,8 @@ import importlib
 from types import ModuleType
 
 from jaxsps import systems
-from jaxsps.analysis.analyze import analyze
-from jaxsps.analysis.bands.band import Band
-from jaxsps.analysis.bands.gain import static_gain
-from jaxsps.analysis.bands.responses import prediction_band, response_band
-from jaxsps.analysis.classical import f_ellipsoid
-from jaxsps.analysis.delay import DelayScan, select_delay
-from jaxsps.analysis.diagnostics import Diagnostics
-from jaxsps.analysis.export import to_control
-from jaxsps.analysis.monte_carlo import Coverage, coverage, monte_carlo
-from jaxsps.analysis.noise import prefilter
-from jaxsps.analysis.order import OrderScan, select_order
-from jaxsps.analysis.report import Report, Reports
-from jaxsps.analysis.share import inclusion_share
+from jaxsps._backend.checks import InputError
 from jaxsps.data.reading import read
-from jaxsps.geometry.attained import attained_intervals
-from jaxsps.geometry.ellipsoid import Ellipsoid
-from jaxsps.geometry.emptiness import Detection, detect_undermodelling
-from jaxsps.geometry.intervals import Intervals, intervals
-from jaxsps.geometry.outer import OuterEllipsoid, ellipsoids, outer_ellipsoid
-from jaxsps.geometry.sampling import Volume, sample, volume
-from jaxsps.geometry.shape import boundary, project
 from jaxsps.methods.dp import dp
 from jaxsps.methods.lscr import lscr
 from jaxsps.methods.rank_test import rank_test
@@ -38,12 +19,31 @@ from jaxsps.models.bases import kautz, laguerre
 from jaxsps.models.custom import custom
 from jaxsps.models.lags import arx, fir
 from jaxsps.models.polynomial import polynomial
+from jaxsps.models.prefilter import prefilter
 from jaxsps.models.regression import linear
 from jaxsps.perturbations import Permutations, Signs
-from jaxsps.regions.base import Region
-from jaxsps.regions.grid import GridSummary, grid_summary, rank_grid
-from jaxsps.regions.rank import contains, p_value, rank
-from jaxsps.runtime.checks import InputError
+from jaxsps.queries.attained import attained_intervals
+from jaxsps.queries.bands.band import Band
+from jaxsps.queries.bands.gain import static_gain
+from jaxsps.queries.bands.responses import prediction_band, response_band
+from jaxsps.queries.classical import f_ellipsoid
+from jaxsps.queries.emptiness import Detection, detect_undermodelling
+from jaxsps.queries.export import to_control
+from jaxsps.queries.grid import GridSummary, grid_summary, rank_grid
+from jaxsps.queries.intervals import Intervals, intervals
+from jaxsps.queries.outer import OuterEllipsoid, ellipsoids, outer_ellipsoid
+from jaxsps.queries.rank import contains, p_value, rank
+from jaxsps.queries.sampling import Volume, sample, volume
+from jaxsps.queries.shape import boundary, project
+from jaxsps.report.analyze import analyze
+from jaxsps.report.delay import DelayScan, select_delay
+from jaxsps.report.diagnostics import Diagnostics
+from jaxsps.report.order import OrderScan, select_order
+from jaxsps.report.report import Report, Reports
+from jaxsps.sets.base import Region
+from jaxsps.sets.ellipsoid import Ellipsoid
+from jaxsps.simulate.monte_carlo import Coverage, coverage, monte_carlo
+from jaxsps.simulate.share import inclusion_share
 
 __version__ = "0.1.0"
 

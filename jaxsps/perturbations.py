@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import threefry2x32_p
 
-from jaxsps.runtime.checks import InputError, probability, real_array, whole_number
-from jaxsps.runtime.devices import require_memory
-from jaxsps.runtime.precision import is_traced, kernel
-from jaxsps.runtime.pytree import Array, pytree, static
-from jaxsps.runtime.selection import sorting_order
+from jaxsps._backend.checks import InputError, probability, real_array, whole_number
+from jaxsps._backend.devices import require_memory
+from jaxsps._backend.kernels import kernel
+from jaxsps._backend.precision import is_traced
+from jaxsps._backend.pytree import pytree, static
+from jaxsps._backend.selection import sorting_order
+from jaxsps._backend.types import Array
 
 _LEAST_DEFAULT_M = 100
 _LARGEST_DEFAULT_M = 100_000

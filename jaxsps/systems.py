@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsps.models.filters import recurse, taps
+from jaxsps._backend.checks import one_of, whole_number
+from jaxsps._backend.filters import recurse, taps
+from jaxsps._backend.kernels import kernel
+from jaxsps._backend.precision import public
+from jaxsps._backend.types import Array
 from jaxsps.perturbations import key_words, random_key
-from jaxsps.runtime.checks import one_of, whole_number
-from jaxsps.runtime.precision import kernel, public
-from jaxsps.runtime.pytree import Array
 
 PAPER_FIR_THETA = (0.75, -0.3)
 BILINEAR_THETA = (0.7, 1.0)

@@ -17,15 +17,16 @@ from tests.support import data_file, record
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = [
-    "runtime",
+    "_backend",
     "perturbations",
     "data",
     "models",
     "systems",
-    "regions",
+    "sets",
     "methods",
-    "geometry",
-    "analysis",
+    "queries",
+    "simulate",
+    "report",
     "plot",
     "cli",
 ]

@@ -11,13 +11,13 @@ from typing import Annotated, Any
 import typer
 
 import jaxsps
-from jaxsps.analysis.text import printable
+from jaxsps._backend.checks import InputError
+from jaxsps._backend.progress import working
 from jaxsps.cli import demo as paper
 from jaxsps.cli.cache import use_compilation_cache
 from jaxsps.data.files import read_table
 from jaxsps.data.reading import Reader
-from jaxsps.runtime.checks import InputError
-from jaxsps.runtime.progress import working
+from jaxsps.report.text import printable
 
 _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import jaxsps
-from jaxsps.runtime.pytree import Array
+from jaxsps._backend.types import Array
 from jaxsps.systems import PAPER_FIR_THETA, paper_fir
 
 _OPTIONS: dict[str, Any] = {"confidence": 0.8, "m": 10}

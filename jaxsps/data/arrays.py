@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxsps._backend.checks import InputError
 from jaxsps.data.table import Table
-from jaxsps.runtime.checks import InputError
 
 OCTAVE_TEXT = "This is Octave's text format, which is not read: save it again with -v7."
 _MATLAB_OBJECT = (

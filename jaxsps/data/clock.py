@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsps._backend.checks import positive_number
 from jaxsps.data.stamps import SAMPLES, UNSTATED
-from jaxsps.runtime.checks import positive_number
 
 _SHORTEST_RUN = 8  # Rows in order for less than this, on average, are shuffled.
 _MOST_JITTER = 0.22  # The root mean square error of a step, as a share of the sample time.

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxsps._backend.checks import InputError
 from jaxsps.data.arrays import OCTAVE_TEXT
 from jaxsps.data.cells import SAMPLE_ROWS, bare, is_number
 from jaxsps.data.header import Layout, filled_width, find_layout, is_label
 from jaxsps.data.table import Table, table_of
-from jaxsps.runtime.checks import InputError
 
 # A spreadsheet's errors, such as #N/A and #DIV/0!, are cells.
 _COMMENT = re.compile(r"[ \t]*(%|#(?!N/A|[A-Z/0]+[!?]))")

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxsps._backend.checks import InputError
 from jaxsps.data.arrays import read_matlab, read_numpy
 from jaxsps.data.cells import SAMPLE_ROWS
 from jaxsps.data.delimited import read_delimited
 from jaxsps.data.header import find_layout
 from jaxsps.data.table import Table, table_of
-from jaxsps.runtime.checks import InputError
 
 _UNREAD = {".xls", ".ods", ".pkl", ".pickle", ".parquet", ".h5", ".hdf5", ".json", ".zip", ".gz"}
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jaxsps._backend.checks import InputError, finite_array, vectors
+from jaxsps._backend.types import Array
 from jaxsps.data.frames import as_frame
-from jaxsps.runtime.checks import InputError, finite_array, vectors
-from jaxsps.runtime.pytree import Array
 
 
 def in_named_order(name: str, labels: Sequence[Any], names: Sequence[str]) -> list[int]:

@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
+from jaxsps._backend.checks import InputError
 from jaxsps.data.codes import error_codes, may_hold_customary_codes
 from jaxsps.data.signals import Signal
 from jaxsps.data.wording import Wording
-from jaxsps.runtime.checks import InputError
 
 
 def _require_finite(label: str, signal: Signal, drop: bool, wording: Wording) -> None:

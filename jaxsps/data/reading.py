@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxsps._backend.checks import InputError, one_of
 from jaxsps.data.cells import SAMPLE_ROWS, CellError, Parsed, decimal_mark, parse_column
 from jaxsps.data.clock import experiments_in_order
 from jaxsps.data.files import read_table
@@ -23,7 +24,6 @@ from jaxsps.data.stamps import (
 )
 from jaxsps.data.table import Table
 from jaxsps.data.wording import FileWording
-from jaxsps.runtime.checks import InputError, one_of
 
 _FEW_BLANKS = 5
 

@@ -7,15 +7,15 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from jaxsps._backend.checks import InputError, one_of, positive_number
+from jaxsps._backend.precision import is_traced
+from jaxsps._backend.types import Array
 from jaxsps.data.clock import Timebase
 from jaxsps.data.labels import in_named_order
 from jaxsps.data.lost import mark_lost
 from jaxsps.data.signals import Signal, is_experiments, read_signal, require_aligned
 from jaxsps.data.timing import on_clock
 from jaxsps.data.wording import Wording
-from jaxsps.runtime.checks import InputError, one_of, positive_number
-from jaxsps.runtime.precision import is_traced
-from jaxsps.runtime.pytree import Array
 
 Built = TypeVar("Built")
 

@@ -7,12 +7,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.checks import InputError, real_array
+from jaxsps._backend.precision import namespace
+from jaxsps._backend.types import Array
 from jaxsps.data.cells import CellError, parse_column
 from jaxsps.data.clock import Timebase
 from jaxsps.data.frames import as_frame
-from jaxsps.runtime.checks import InputError, real_array
-from jaxsps.runtime.precision import namespace
-from jaxsps.runtime.pytree import Array
 
 
 @dataclasses.dataclass(frozen=True)

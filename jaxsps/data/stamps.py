@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxsps._backend.checks import InputError
 from jaxsps.data.cells import SAMPLE_ROWS, CellError, label_and_unit, parse_column
-from jaxsps.runtime.checks import InputError
 
 SAMPLES, UNSTATED = "sample", "time unit"
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxsps._backend.checks import InputError
 from jaxsps.data.cells import label_and_unit
 from jaxsps.data.header import Layout, is_label
-from jaxsps.runtime.checks import InputError
 
 
 def _plain(name: str) -> str:

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from jaxsps._backend.checks import InputError
+from jaxsps._backend.devices import require_memory
+from jaxsps._backend.precision import is_traced, namespace
 from jaxsps.data.clock import (
     Timebase,
     UnevenSteps,
@@ -15,9 +18,6 @@ from jaxsps.data.clock import (
 from jaxsps.data.signals import Signal, shared_index
 from jaxsps.data.stamps import UNSTATED, stamps_of
 from jaxsps.data.wording import Wording
-from jaxsps.runtime.checks import InputError
-from jaxsps.runtime.devices import require_memory
-from jaxsps.runtime.precision import is_traced, namespace
 
 LOST = -1  # In a list of rows, a sample that the record lacks.
 

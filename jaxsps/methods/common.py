@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from jaxsps.models.base import Model, require_model
 from jaxsps.perturbations import Perturbation, Source, given_size, make_source, rejected_ranks
-from jaxsps.regions.base import RankTest, Region
+from jaxsps.sets.base import RankTest, Region
 
 
 class Draw(NamedTuple):

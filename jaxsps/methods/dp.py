@@ -2,15 +2,14 @@
 
 from typing import Any
 
+from jaxsps._backend.precision import public
 from jaxsps.methods.common import draw, region
 from jaxsps.methods.rebuilt import rebuilt_region, require_open_loop
 from jaxsps.models.base import Model
 from jaxsps.models.regression import Regression
 from jaxsps.perturbations import Perturbation
-from jaxsps.regions.base import Region
-from jaxsps.regions.fit import Table
-from jaxsps.regions.setup import make_quadrics
-from jaxsps.runtime.precision import public
+from jaxsps.sets.base import Region
+from jaxsps.sets.quadric.setup import make_quadrics
 
 
 @public

@@ -4,13 +4,14 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jaxsps._backend.precision import public
+from jaxsps._backend.pytree import pytree
+from jaxsps._backend.types import Array
 from jaxsps.methods.common import draw, region
 from jaxsps.methods.products import ENERGY, Products, correlations, product_fields
 from jaxsps.models.base import Model, require_model
 from jaxsps.perturbations import Perturbation
-from jaxsps.regions.base import Region
-from jaxsps.runtime.precision import public
-from jaxsps.runtime.pytree import Array, pytree
+from jaxsps.sets.base import Region
 
 
 @pytree

@@ -9,17 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.checks import InputError, whole_number
+from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.filters import shifted
+from jaxsps._backend.kernels import kernel
+from jaxsps._backend.linalg import invert_triangle, safe_norm
+from jaxsps._backend.pytree import pytree, static
+from jaxsps._backend.types import Array
 from jaxsps.models.base import Model
 from jaxsps.models.custom import Custom
-from jaxsps.models.filters import shifted
 from jaxsps.models.regression import Regression
 from jaxsps.perturbations import Source
-from jaxsps.regions.general import General, general_fields
-from jaxsps.runtime.checks import InputError, whole_number
-from jaxsps.runtime.devices import chunk_length
-from jaxsps.runtime.linalg import invert_triangle, safe_norm
-from jaxsps.runtime.precision import kernel
-from jaxsps.runtime.pytree import Array, pytree, static
+from jaxsps.sets.searched.base import General, general_fields
 
 _MOST_MONOMIALS = 256
 _MOST_CORRELATIONS = 40

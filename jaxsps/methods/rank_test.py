@@ -7,6 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.checks import InputError, whole_number
+from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.precision import public
+from jaxsps._backend.pytree import pytree
+from jaxsps._backend.snapshot import Snapshot, vector_function
+from jaxsps._backend.types import Array
 from jaxsps.methods.common import Draw, region
 from jaxsps.methods.rebuilt import perturbations_among
 from jaxsps.models.base import Model, require_model
@@ -19,13 +25,8 @@ from jaxsps.perturbations import (
     make_source,
     rejected_ranks,
 )
-from jaxsps.regions.base import Region
-from jaxsps.regions.general import General, general_fields
-from jaxsps.runtime.checks import InputError, whole_number
-from jaxsps.runtime.devices import chunk_length
-from jaxsps.runtime.precision import public
-from jaxsps.runtime.pytree import Array, pytree
-from jaxsps.runtime.snapshot import Snapshot, vector_function
+from jaxsps.sets.base import Region
+from jaxsps.sets.searched.base import General, general_fields
 
 _SCALE_SAMPLE = 16
 

@@ -8,19 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.checks import InputError
+from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.kernels import kernel
+from jaxsps._backend.linalg import kept_coordinates
+from jaxsps._backend.pytree import pytree
+from jaxsps._backend.types import Array
 from jaxsps.methods.common import Draw, region
 from jaxsps.methods.rebuilt_arx import RebuiltArx, perturbed_data
 from jaxsps.models.base import Model
 from jaxsps.models.invertible import Invertible
 from jaxsps.models.regression import Regression
 from jaxsps.perturbations import Source
-from jaxsps.regions.base import Region
-from jaxsps.regions.general import General, explained, general_fields, tamed
-from jaxsps.runtime.checks import InputError
-from jaxsps.runtime.devices import chunk_length
-from jaxsps.runtime.linalg import kept_coordinates
-from jaxsps.runtime.precision import kernel
-from jaxsps.runtime.pytree import Array, pytree
+from jaxsps.sets.base import Region
+from jaxsps.sets.searched.base import General, explained, general_fields, tamed
 
 
 @pytree

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from jaxsps._backend.devices import chunk_length, on_cpu
+from jaxsps._backend.kernels import kernel
+from jaxsps._backend.linalg import safe_norm
+from jaxsps._backend.pytree import pytree, static
+from jaxsps._backend.types import Array
 from jaxsps.models.regression import Regression
-from jaxsps.regions.general import General, explained, tamed
-from jaxsps.runtime.devices import chunk_length, on_cpu
-from jaxsps.runtime.linalg import safe_norm
-from jaxsps.runtime.precision import kernel
-from jaxsps.runtime.pytree import Array, pytree, static
+from jaxsps.sets.searched.base import General, explained, tamed
 
 _MOST_WRITTEN_OUT = 24
 _LEAST_CHUNK = 16

@@ -2,14 +2,15 @@
 
 from typing import Any
 
+from jaxsps._backend.precision import public
+from jaxsps._backend.pytree import pytree, static
+from jaxsps._backend.types import Array
 from jaxsps.methods.common import draw, region
 from jaxsps.methods.products import ENERGY, Products, Term, correlations, product_fields
 from jaxsps.models.base import Model
 from jaxsps.perturbations import Perturbation
-from jaxsps.regions.base import Region
-from jaxsps.regions.general import explained
-from jaxsps.runtime.precision import public
-from jaxsps.runtime.pytree import Array, pytree, static
+from jaxsps.sets.base import Region
+from jaxsps.sets.searched.base import explained
 
 
 def _times(one: Term, other: Term) -> Term:

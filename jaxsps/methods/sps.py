@@ -2,18 +2,17 @@
 
 from typing import Any
 
+from jaxsps._backend.checks import InputError
+from jaxsps._backend.devices import require_memory
+from jaxsps._backend.precision import public
 from jaxsps.methods.common import Draw, draw, region
 from jaxsps.methods.rebuilt import rebuilt_region, require_open_loop
 from jaxsps.models.base import Model
 from jaxsps.models.instruments import with_instruments
 from jaxsps.models.regression import Regression
 from jaxsps.perturbations import Perturbation
-from jaxsps.regions.base import Region
-from jaxsps.regions.fit import Table
-from jaxsps.regions.setup import make_quadrics
-from jaxsps.runtime.checks import InputError
-from jaxsps.runtime.devices import require_memory
-from jaxsps.runtime.precision import public
+from jaxsps.sets.base import Region
+from jaxsps.sets.quadric.setup import make_quadrics
 
 
 def _regression(method: str, model: Model) -> Regression:

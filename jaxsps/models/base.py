@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from jaxsps._backend.checks import InputError
+from jaxsps._backend.precision import EPSILON
+from jaxsps._backend.pytree import pytree, static
+from jaxsps._backend.types import Array
 from jaxsps.data.clock import Timebase
-from jaxsps.models.dynamics import Dynamics
-from jaxsps.models.rows import Rows
-from jaxsps.runtime.checks import InputError
-from jaxsps.runtime.precision import EPSILON
-from jaxsps.runtime.pytree import Array, pytree, static
+from jaxsps.data.dynamics import Dynamics
+from jaxsps.data.rows import Rows
 
 
 @pytree

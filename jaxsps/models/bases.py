@@ -9,16 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.checks import InputError, whole_number
+from jaxsps._backend.kernels import kernel
+from jaxsps._backend.linalg import solve
+from jaxsps._backend.precision import is_traced, public
+from jaxsps._backend.types import Array
+from jaxsps.data.dynamics import Dynamics, per_input
 from jaxsps.data.record import Record, read_record
+from jaxsps.data.rows import Rows
 from jaxsps.models.base import require_rows
-from jaxsps.models.dynamics import Dynamics, per_input
 from jaxsps.models.lags import dynamic_regression, usable_rows
 from jaxsps.models.regression import Regression
-from jaxsps.models.rows import Rows
-from jaxsps.runtime.checks import InputError, whole_number
-from jaxsps.runtime.linalg import solve
-from jaxsps.runtime.precision import is_traced, kernel, public
-from jaxsps.runtime.pytree import Array
 
 _FORGOTTEN = 1e-3  # What is left of an unknown initial state in the first row that is kept.
 

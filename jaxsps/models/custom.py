@@ -8,16 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 
+from jaxsps._backend.checks import InputError, finite_array, whole_number
+from jaxsps._backend.kernels import kernel
+from jaxsps._backend.linalg import safe_norm
+from jaxsps._backend.precision import is_traced, public
+from jaxsps._backend.pytree import pytree, static
+from jaxsps._backend.snapshot import Snapshot, vector_function
+from jaxsps._backend.types import Array
 from jaxsps.data.record import read_record
+from jaxsps.data.rows import Rows
 from jaxsps.models.base import require_rows
 from jaxsps.models.invertible import Invertible, minimise_squares
 from jaxsps.models.regression import own_copy, parameter_names, whole_record
-from jaxsps.models.rows import Rows
-from jaxsps.runtime.checks import InputError, finite_array, whole_number
-from jaxsps.runtime.linalg import safe_norm
-from jaxsps.runtime.precision import is_traced, kernel, public
-from jaxsps.runtime.pytree import Array, pytree, static
-from jaxsps.runtime.snapshot import Snapshot, vector_function
 
 _ROUND_TRIP_TOLERANCE = 1e-6
 

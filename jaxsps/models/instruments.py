@@ -6,11 +6,11 @@ from collections.abc import Callable
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsps.models.filters import recurse, stabilised
+from jaxsps._backend.filters import recurse, stabilised
+from jaxsps._backend.kernels import kernel
+from jaxsps._backend.linalg import cholesky, safe_norm, solve
+from jaxsps._backend.types import Array
 from jaxsps.models.regression import Regression
-from jaxsps.runtime.linalg import cholesky, safe_norm, solve
-from jaxsps.runtime.precision import kernel
-from jaxsps.runtime.pytree import Array
 
 _TRAINING_SHARES = (0.15, 0.25, 0.35, 0.5)
 _REFERENCE_LAGS = 30

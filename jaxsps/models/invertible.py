@@ -5,11 +5,12 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from jaxsps._backend.kernels import kernel
+from jaxsps._backend.linalg import safe_norm, solve
+from jaxsps._backend.pytree import pytree
+from jaxsps._backend.types import Array
 from jaxsps.models.base import Model
 from jaxsps.models.valley import Valley
-from jaxsps.runtime.linalg import safe_norm, solve
-from jaxsps.runtime.precision import kernel
-from jaxsps.runtime.pytree import Array, pytree
 
 _MOST_STEPS = 200
 _SETTLED = 1e-12

@@ -6,16 +6,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.checks import whole_number
+from jaxsps._backend.devices import require_memory, shareable
+from jaxsps._backend.precision import is_traced, public
+from jaxsps._backend.types import Array
+from jaxsps.data.dynamics import Dynamics, per_input
 from jaxsps.data.record import Record, read_record
+from jaxsps.data.rows import Rows
 from jaxsps.data.signals import Signal
 from jaxsps.models.base import require_rows
-from jaxsps.models.dynamics import Dynamics, per_input
 from jaxsps.models.regression import Regression, assemble
-from jaxsps.models.rows import Rows
-from jaxsps.runtime.checks import whole_number
-from jaxsps.runtime.devices import require_memory, shareable
-from jaxsps.runtime.precision import is_traced, public
-from jaxsps.runtime.pytree import Array
 
 _ROWS_AT_ONCE = 4096
 

@@ -8,18 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.checks import whole_number
+from jaxsps._backend.filters import recurse, shifted, stabilised, taps
+from jaxsps._backend.kernels import kernel
+from jaxsps._backend.precision import public
+from jaxsps._backend.pytree import pytree, static
+from jaxsps._backend.types import Array
+from jaxsps.data.dynamics import Dynamics, per_input
 from jaxsps.data.record import Record, read_record
+from jaxsps.data.rows import Rows, Run
 from jaxsps.models.base import require_rows
-from jaxsps.models.dynamics import Dynamics, per_input
-from jaxsps.models.filters import recurse, shifted, stabilised, taps
 from jaxsps.models.instruments import ridge_fit
 from jaxsps.models.invertible import Invertible, minimise_squares
 from jaxsps.models.regression import own_copy, whole_record
-from jaxsps.models.rows import Rows, Run
 from jaxsps.models.valley import Valley
-from jaxsps.runtime.checks import whole_number
-from jaxsps.runtime.precision import kernel, public
-from jaxsps.runtime.pytree import Array, pytree, static
 
 _FORGOTTEN = 1e-3
 _LONGEST_TRANSIENT = 1 / 3

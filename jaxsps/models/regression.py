@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from jaxsps._backend.checks import InputError
+from jaxsps._backend.devices import shareable
+from jaxsps._backend.precision import EPSILON, is_traced, namespace, public
+from jaxsps._backend.pytree import pytree, static
+from jaxsps._backend.types import Array
+from jaxsps.data.dynamics import Dynamics
 from jaxsps.data.record import Record, read_record
+from jaxsps.data.rows import Rows
 from jaxsps.data.signals import Signal
 from jaxsps.models.base import Model, require_rows
-from jaxsps.models.dynamics import Dynamics
-from jaxsps.models.rows import Rows
-from jaxsps.runtime.checks import InputError
-from jaxsps.runtime.devices import shareable
-from jaxsps.runtime.precision import EPSILON, is_traced, namespace, public
-from jaxsps.runtime.pytree import Array, pytree, static
 
 
 @pytree

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.filters import recurse
+from jaxsps._backend.linalg import solve
+from jaxsps._backend.precision import namespace
+from jaxsps._backend.types import Array
+from jaxsps.data.dynamics import Dynamics
+from jaxsps.data.rows import Rows
 from jaxsps.models.bases import basis_states, realisation
-from jaxsps.models.dynamics import Dynamics
-from jaxsps.models.filters import recurse
-from jaxsps.models.rows import Rows
-from jaxsps.runtime.linalg import solve
-from jaxsps.runtime.precision import namespace
-from jaxsps.runtime.pytree import Array
 
 
 class FrequencyRows(NamedTuple):

@@ -2,8 +2,9 @@
 
 import jax.numpy as jnp
 
-from jaxsps.models.dynamics import Dynamics
-from jaxsps.runtime.pytree import Array, pytree, static
+from jaxsps._backend.pytree import pytree, static
+from jaxsps._backend.types import Array
+from jaxsps.data.dynamics import Dynamics
 
 
 @pytree

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxsps.analysis.bands.band import Band, dynamics_of
-from jaxsps.analysis.bands.responses import response_band
 from jaxsps.models.base import Model
 from jaxsps.plot.style import DARK, FILL, axes_or_new, literal, remark, require_kind, time_label
-from jaxsps.regions.base import Region
+from jaxsps.queries.bands.band import Band, dynamics_of
+from jaxsps.queries.bands.responses import response_band
+from jaxsps.sets.base import Region
 
 
 def band(band: Band, *, ax: Axes | None = None, scale: float = 1.0, log: bool = False) -> Axes:

@@ -8,9 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 import jaxsps
-from jaxsps.analysis.noise import autocorrelation
-from jaxsps.analysis.report import Report, Reports
-from jaxsps.analysis.scan import Scan
+from jaxsps.models.prefilter import autocorrelation
 from jaxsps.plot.curves import step
 from jaxsps.plot.style import (
     ACCENT,
@@ -24,8 +22,10 @@ from jaxsps.plot.style import (
     require_kind,
     time_label,
 )
-from jaxsps.regions.base import Region, rank_test_of
-from jaxsps.regions.quadric import Quadrics
+from jaxsps.report.report import Report, Reports
+from jaxsps.report.scan import Scan
+from jaxsps.sets.base import Region, rank_test_of
+from jaxsps.sets.quadric.forms import Quadrics
 
 _MOST_LABELS = 25
 

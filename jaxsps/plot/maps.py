@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 import jaxsps
+from jaxsps._backend.checks import InputError
 from jaxsps.plot.style import ACCENT, DARK, FILL, MUTED, axes_or_new, literal, percent, remark
-from jaxsps.regions.base import Region, coordinate_numbers, rank_test_of
-from jaxsps.regions.quadric import Quadrics
-from jaxsps.runtime.checks import InputError
+from jaxsps.sets.base import Region, coordinate_numbers, rank_test_of
+from jaxsps.sets.quadric.forms import Quadrics
 
 Limits = Sequence[Sequence[float]]
 

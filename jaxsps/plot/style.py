@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxsps.analysis.text import printable
+from jaxsps._backend.checks import InputError
 from jaxsps.data.stamps import SAMPLES, UNSTATED
-from jaxsps.runtime.checks import InputError
+from jaxsps.report.text import printable
 
 FILL, DARK, MUTED, ACCENT = "#b9cde5", "#1f3b60", "#777777", "#a61c1c"
 

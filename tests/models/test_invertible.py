@@ -8,7 +8,7 @@ import pytest
 from scipy.signal import lfilter
 
 import jaxsps
-from jaxsps.models.filters import stabilised
+from jaxsps._backend.filters import stabilised
 from tests.support import near, record
 
 RNG = np.random.default_rng(0)

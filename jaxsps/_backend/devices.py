@@ -1,0 +1,92 @@
+"""The devices in use, and how much memory a job may take on them."""
+
+import functools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsps._backend.checks import InputError
+
+_CPU_CHUNK_BYTES = 2**22  # Stays in cache, and is reused by the allocator without page faults.
+_SMALLEST_SHARED = 2**14
+_UNKNOWN_MEMORY = 2**34
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
+
+
+def devices() -> list[Any]:
+    """Every device of every process, or the one chosen with `jax.default_device`."""
+    chosen = jax.default_device.value
+    if chosen is None:
+        return jax.devices()
+    return jax.devices(chosen) if isinstance(chosen, str) else [chosen]
+
+
+def on_cpu() -> bool:
+    """Whether kernels run on the CPU."""
+    return devices()[0].platform == "cpu"
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _group_limits() -> Iterator[int]:
+    """The memory limits of this process's cgroup, v1 or v2, and of each one above it."""
+    # A container may see its own group as the root, so the roots are read in any case.
+    for line in ["0::/", "0:memory:/", *_read(_OWN_GROUPS).splitlines()]:
+        _, controllers, name = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        group, file = Path(name.lstrip("/")), "limit_in_bytes" if controllers else "max"
+        for folder in (group, *group.parents):
+            if (limit := _read(_GROUPS / controllers / folder / f"memory.{file}")).isdigit():
+                yield int(limit)
+
+
+@functools.cache
+def host_memory() -> int:
+    """Bytes of memory that this machine, or this process's container or job, has."""
+    import psutil
+
+    return min([psutil.virtual_memory().total, *_group_limits()])
+
+
+def device_memory() -> int:
+    """Bytes of memory that one device has."""
+    if on_cpu():
+        return host_memory()
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _UNKNOWN_MEMORY)
+
+
+def chunk_length(bytes_each: float, least: int = 1) -> int:
+    """How many items of this size to process at once: a power of two, or `least`."""
+    budget = _CPU_CHUNK_BYTES if on_cpu() else device_memory() // 64
+    return max(least, 1 << max(int(budget // bytes_each).bit_length() - 1, 0))
+
+
+def shareable(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty float64 array, aligned so that a kernel on the CPU reads it without a copy."""
+    size = math.prod(shape)
+    if size < _SMALLEST_SHARED:
+        return np.empty(shape)
+    room = np.empty(size + 7)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + size].reshape(shape)
+
+
+def require_memory(needed: float, job: str, remedy: str, *, on_host: bool = False) -> None:
+    """Refuse a job that cannot fit, before anything is allocated."""
+    available = 0.8 * (host_memory() if on_host else device_memory())
+    if needed > available:
+        raise InputError(
+            f"{job} needs {needed / 2**30:,.1f} GiB of memory, and the limit here is "
+            f"{available / 2**30:,.1f} GiB: {remedy}."
+        )

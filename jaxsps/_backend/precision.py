@@ -1,0 +1,122 @@
+"""The precision boundary: float64 inside, and JAX's global settings untouched."""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsps._backend.blas import blas_threads_for
+from jaxsps._backend.fork import require_own_threads
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+_EAGER = contextvars.ContextVar("jaxsps_eager", default=False)
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is under a JAX transformation."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_eager() -> bool:
+    """Whether the running public function was called on concrete values."""
+    return _EAGER.get()
+
+
+def namespace(*trees: Any) -> Any:
+    """NumPy for concrete values, since it compiles nothing, and `jax.numpy` for traced ones."""
+    return jnp if is_traced(*trees) else np
+
+
+@contextlib.contextmanager
+def _marked_eager(eager: bool) -> Iterator[None]:
+    token = _EAGER.set(eager)
+    try:
+        yield
+    finally:
+        _EAGER.reset(token)
+
+
+@contextlib.contextmanager
+def eager_float64() -> Iterator[None]:
+    """Compute at once and in float64, even inside a caller's `jit`. Holds for one thread."""
+    with jax.enable_x64(True), jax.core.eval_context(), _marked_eager(True):
+        yield
+
+
+def for_another_thread(function: Callable[P, R]) -> Callable[P, R]:
+    """The function, set to compute at once, in float64 and on this thread's device."""
+    chosen = jax.default_device.value
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        with eager_float64(), jax.default_device(chosen):
+            return function(*args, **kwargs)
+
+    return call
+
+
+def to_host(tree: Any) -> Any:
+    """The same tree with NumPy leaves."""
+    return jax.tree.map(lambda x: np.asarray(x)[()] if _is_numbers(x) else x, tree)
+
+
+def _to_device(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.device_put(x) if _is_numbers(x) else x, tree)
+
+
+def _is_numbers(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return not isinstance(leaf, np.memmap)
+    # A key's dtype is not NumPy's.
+    return isinstance(leaf, jax.Array) and isinstance(leaf.dtype, np.dtype)
+
+
+def public(function: Callable[P, R]) -> Callable[P, R]:
+    """Put a function behind the boundary.
+
+    On concrete values it computes in float64, and hands back NumPy arrays with x64 off and JAX
+    arrays with x64 on. On traced values it needs x64 on.
+    """
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if is_eager():
+            return function(*args, **kwargs)
+        require_own_threads()
+        x64 = jax.enable_x64.value
+        if is_traced(args, list(kwargs.values())):
+            if not x64:
+                raise RuntimeError(
+                    f"jaxsps.{function.__qualname__} needs float64 under jit, vmap or grad: "
+                    'call jax.config.update("jax_enable_x64", True) first.'
+                )
+            return traceable(function)(*args, **kwargs)
+        size = len(getattr(args[0], "names", None) or ()) if args else 0
+        with eager_float64(), blas_threads_for(size):
+            return (_to_device if x64 else to_host)(function(*args, **kwargs))
+
+    return call
+
+
+def traceable(function: Callable[P, R]) -> Callable[P, R]:
+    """Trace a function under the same numerical settings, whatever the caller's are."""
+
+    @functools.wraps(function)
+    def traced(*args: P.args, **kwargs: P.kwargs) -> R:
+        with (
+            _marked_eager(False),
+            jax.default_matmul_precision("highest"),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            return function(*args, **kwargs)
+
+    return traced

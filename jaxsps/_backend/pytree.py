@@ -1,0 +1,35 @@
+"""Immutable records that JAX can trace."""
+
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+
+from jaxsps._backend.precision import is_traced, to_host
+
+Record = TypeVar("Record")
+
+
+def static(*, default: Any = dataclasses.MISSING) -> Any:
+    """Mark a field as part of the pytree's structure, so that it is never traced."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+def _stored(values: Any) -> Any:
+    """What goes in a pickle. A JAX array would come back as float32 where x64 is off."""
+    return values if is_traced(values) else to_host(values)
+
+
+def pickled_as_numpy(cls: type[Record]) -> type[Record]:
+    """Make a named tuple of results pickle as a `pytree` class does."""
+    cls.__getnewargs__ = lambda self: _stored(tuple(self))  # type: ignore[attr-defined]
+    return cls
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+def pytree(cls: type[Record]) -> type[Record]:
+    """Turn a class into a frozen dataclass that is registered as a pytree."""
+    inherits_repr = cls.__repr__ is not object.__repr__
+    record = dataclasses.dataclass(frozen=True, eq=False, repr=not inherits_repr)(cls)
+    record.__getstate__ = lambda self: _stored(vars(self))  # type: ignore[method-assign]
+    return jax.tree_util.register_dataclass(record)

@@ -1,1 +1,0 @@
-"""Answers built on regions: reports, model order, response bands and simulation."""

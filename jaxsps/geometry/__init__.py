@@ -1,1 +1,0 @@
-"""The shape of a region: ellipsoids, intervals, emptiness, lines and samples."""

@@ -1,0 +1,76 @@
+"""The response to a pulse, a step, a sinusoid or any new input, with its band."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxsps._backend.checks import InputError, finite_array, one_of
+from jaxsps._backend.precision import public
+from jaxsps.data.record import read_inputs
+from jaxsps.models.base import Model
+from jaxsps.queries.bands.band import Band, dynamics_of, read_sample_time
+from jaxsps.queries.bands.in_frequency import frequency_band
+from jaxsps.queries.bands.in_time import time_band, whole_samples
+from jaxsps.sets.base import Region
+
+
+@public
+def response_band(
+    region: Region,
+    model: Model,
+    kind: str,
+    at: Any,
+    *,
+    input: int | str | None = None,
+    sample_time: float | None = None,
+) -> Band:
+    """A band on one input's response, over all the θ of a region.
+
+    With a quadric region it is guaranteed, except for the impulse and step responses of an ARX
+    model. Otherwise it comes from samples of the region's boundary, and `guaranteed` is false.
+
+    Args:
+        model: the model that the region was made from.
+        kind: "impulse" (a pulse of height 1), "step", "magnitude" (not in dB) or "phase" (in
+            radians, unwrapped along `at`; a band a full turn wide says nothing).
+        at: samples from 0, or frequencies in radians a sample. With `sample_time`: times, or
+            frequencies in radians a time unit. Pass `model.dt` for the record's own.
+        input: which input, by name or position, if there are several.
+
+    Example:
+        >>> model = jaxsps.fir(u, y, 2)
+        >>> band = jaxsps.response_band(jaxsps.sps(model, key=0), model, "step", [0, 1, 2])
+        >>> band.guaranteed, bool(band.lower[2] < 0.45 < band.upper[2])
+        (True, True)
+    """
+    dynamics, step = dynamics_of(region, model), read_sample_time(sample_time)
+    one_of("kind", kind, ("impulse", "step", "magnitude", "phase"))
+    which, points = dynamics.input_number(input), finite_array("at", at)
+    if points.ndim > 1 or points.size == 0:
+        raise InputError(f"at has shape {points.shape}: it must be a list of times or frequencies.")
+    points = points.reshape(-1)
+    if kind in ("magnitude", "phase"):
+        return frequency_band(region, dynamics, which, kind, points, points * step)
+    samples = whole_samples(points, step)
+    inputs = np.zeros((samples.max() + 1, len(dynamics.inputs)))
+    inputs[: 1 if kind == "impulse" else None, which] = 1
+    return time_band(region, dynamics, inputs, False, samples, points)
+
+
+@public
+def prediction_band(
+    region: Region, model: Model, u: Any, *, sample_time: float | None = None
+) -> Band:
+    """A band on the mean output for a new input, from rest. It has the offset, and no noise.
+
+    It is guaranteed for a quadric region of a FIR, Laguerre or Kautz model.
+
+    Args:
+        u: the new input, shape (samples,) or (samples, inputs). Before it, all signals are zero.
+    """
+    dynamics, step = dynamics_of(region, model), read_sample_time(sample_time)
+    if len(region.names) < len(model.names):
+        raise InputError("This region leaves out the offset, which a prediction needs: use sps.")
+    inputs = read_inputs("u", u, dynamics.inputs, model.timebase)
+    samples = np.arange(len(inputs))
+    return time_band(region, dynamics, inputs, dynamics.offset, samples, step * samples)

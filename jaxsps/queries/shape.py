@@ -1,0 +1,111 @@
+"""The boundary of a region, and its shadow on some of the parameters."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsps._backend.checks import InputError, whole_number
+from jaxsps._backend.kernels import kernel
+from jaxsps._backend.linalg import invert_triangle, kept_coordinates
+from jaxsps._backend.precision import is_traced, public
+from jaxsps._backend.types import Array
+from jaxsps.queries.intervals import read_directions
+from jaxsps.sets.base import RankTest, Region, coordinate_numbers, rank_test_of
+from jaxsps.sets.lines import reach, start_point, unit
+from jaxsps.sets.quadric.blocks import map_blocks
+from jaxsps.sets.quadric.forms import Quadrics, quadrics_of
+from jaxsps.sets.quadric.principal import shadow_forms
+from jaxsps.sets.searched.base import General
+
+
+@kernel("whitened")
+def _boundary(test: RankTest, directions: Array, whitened: bool) -> Array:
+    rows = directions.reshape(-1, test.d)
+    steps = rows @ test.unwhiten.T if whitened else rows
+    rays = unit(rows if whitened else rows @ invert_triangle(test.unwhiten).T)
+    start = start_point(test)[0]
+    far, endless = reach(test, jnp.broadcast_to(start, rays.shape), rays)
+    points = test.at(start + jnp.where(endless, 0, far)[:, None] * rays)
+    points += jnp.where(endless[:, None] & (steps != 0), jnp.sign(steps) * jnp.inf, 0)
+    return points.reshape(directions.shape)
+
+
+@public
+def boundary(region: Region, directions: Any = None, *, count: int = 360) -> Array:
+    """The last point of the region on each ray from the estimate.
+
+    If the estimate is not in the region, the rays start from a point that is. The points are exact
+    for a quadric region, and found by a line search for a general one. A ray that never leaves
+    gives ±inf; a region with no point found gives NaN.
+
+    Args:
+        directions: shape (…, d). By default, for d = 1 both ways, for d = 2 `count` rays in order
+            around the region, and otherwise `count` rays spread at random. For a model with an F
+            and an offset, these default rays curve with the region.
+
+    Returns:
+        The points, shape (…, d).
+
+    Example:
+        >>> jaxsps.boundary(jaxsps.sps(jaxsps.fir(u, y, 2), key=0), count=90).shape
+        (90, 2)
+    """
+    test, count = rank_test_of(region), whole_number("count", count, 1)
+    if directions is not None:
+        rays = read_directions(directions, region.names)
+        if not is_traced(rays) and not np.any(rays, axis=-1).all():
+            raise InputError("directions holds a zero vector, which is no ray: leave it out.")
+        straight = dataclasses.replace(test, valley=None) if isinstance(test, General) else test
+        return _boundary(straight, rays, False)
+    if test.d == 1:
+        rays = np.array([[-1.0], [1.0]])
+    elif test.d == 2:
+        angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+        rays = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    else:
+        rays = np.random.default_rng(0).standard_normal((count, test.d))
+    return _boundary(test, rays, True)
+
+
+@kernel()
+def _shadow(quadrics: Quadrics, chosen: Array) -> Quadrics:
+    unwhiten, basis = kept_coordinates(quadrics.unwhiten, chosen)
+    return dataclasses.replace(
+        quadrics,
+        estimate=quadrics.estimate[chosen],
+        unwhiten=unwhiten,
+        whiten=invert_triangle(unwhiten),
+        forms=map_blocks(lambda sets: shadow_forms(sets, basis), quadrics),
+        ties=-jnp.abs(quadrics.ties),
+    )
+
+
+@public
+def project(region: Region, coordinates: Sequence[int | str]) -> Region:
+    """The shadow of a region on some of its parameters, whatever values the others take.
+
+    The result is a quadric region in those parameters: the points in the shadows of q or more
+    building blocks. It is certain to hold the true shadow, so its guarantee is "at least". For a
+    slice instead, with the other parameters fixed, give `rank_grid` a single number for each.
+
+    Args:
+        coordinates: the parameters to keep, by name or position.
+
+    Example:
+        >>> jaxsps.project(jaxsps.sps(jaxsps.fir(u, y, 5), key=0), ["u[t-1]", 4])
+        Region(SPS shadow, 95% at least, m=100, 194 rows; u[t-1], u[t-5])
+    """
+    quadrics = quadrics_of(region, "project", "columns of sample(region, count, key=0)")
+    chosen = coordinate_numbers(region, coordinates)
+    if not chosen:
+        raise InputError("coordinates is empty: name at least one parameter.")
+    return dataclasses.replace(
+        region,
+        test=_shadow(quadrics, np.array(chosen)),
+        names=tuple(region.names[j] for j in chosen),
+        guarantee="at least" if region.guarantee == "exact" else region.guarantee,
+        method=region.method.removesuffix(" shadow") + " shadow",
+    )

@@ -1,1 +1,0 @@
-"""The two kinds of region, and the rank of candidates in them."""

@@ -1,0 +1,165 @@
+"""A sequence of UD-SPS tests on nested models: what the scans of order and delay share."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxsps._backend.blas import blas_threads_for
+from jaxsps._backend.checks import InputError, one_of
+from jaxsps._backend.precision import to_host
+from jaxsps.methods.common import draw
+from jaxsps.models.bases import laguerre
+from jaxsps.models.instruments import with_instruments
+from jaxsps.models.lags import arx
+from jaxsps.models.memory import require_room
+from jaxsps.models.prefilter import filtered, treat_noise, unit_columns
+from jaxsps.models.regression import Regression
+from jaxsps.perturbations import rejected_ranks
+from jaxsps.report.analyze import explaining_excitation
+from jaxsps.report.diagnostics import diagnose
+from jaxsps.report.report import describe_noise
+from jaxsps.report.text import Printed
+from jaxsps.sets.quadric.nested import nested_depths
+from jaxsps.sets.quadric.setup import make_quadrics
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Scan(Printed):
+    """A sequence of tests, from the simplest model on. It prints as a table.
+
+    Attributes:
+        candidates: the orders or the delays, increasing.
+        p_values: for each, a p-value for "this model matches"; never below the true one.
+        rejected: for each, whether its region is certified empty.
+        chosen: the simplest that is not rejected, or None.
+        guarantee: "exact" or "approximate", for the chance of choosing too rich a model.
+        trusted: false if the checks behind a report's "inconclusive" fail: see `notes`.
+    """
+
+    subject: str
+    candidates: np.ndarray
+    p_values: np.ndarray
+    rejected: np.ndarray
+    chosen: int | None
+    confidence: float
+    guarantee: str
+    trusted: bool
+    rows: int
+    noise: str
+    notes: tuple[str, ...]
+
+    def sheet(self) -> Sheet:
+        table = [[self.subject, "p-value", ""]]
+        for value, p_value, rejected in zip(self.candidates, self.p_values, self.rejected):
+            state = "chosen" if value == self.chosen else "rejected" if rejected else ""
+            table.append([str(value), f"{p_value:.3g}", state])
+        fault = "long" if self.subject == "order" else "short"
+        bound = "about" if self.guarantee == "approximate" else "at most"
+        found = f"{self.chosen}" + ", but inconclusive: not to be trusted" * (not self.trusted)
+        remarks = [
+            (
+                self.subject.title(),
+                "none: all are rejected." if self.chosen is None else f"{found}.",
+            ),
+            (
+                "Risk",
+                f"it is too {fault} in {bound} {100 * (1 - self.confidence):.6g}% of records.",
+            ),
+            ("Noise", self.noise),
+            *(("Note", note) for note in self.notes),
+        ]
+        return Sheet(f"UD-SPS tests of the {self.subject}, {self.rows} rows", table, remarks)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The scan in plain values, ready for JSON."""
+        plain = ("confidence", "guarantee", "trusted", "rows", "noise")
+        return {
+            self.subject: self.chosen,
+            f"{self.subject}s": self.candidates.tolist(),
+            "p_values": self.p_values.tolist(),
+            **{name: getattr(self, name) for name in plain},
+            "notes": list(self.notes),
+        }
+
+
+def widest_model(
+    kind: str, u: Any, y: Any, na: int, nb: int, pole: float | None, reference: Any, **options: Any
+) -> Regression:
+    one_of("model", kind, ("fir", "laguerre", "arx"))
+    if (pole is None) == (kind == "laguerre"):
+        raise InputError("Give a pole for a Laguerre model, and for no other.")
+    if pole is not None:
+        if reference is not None:
+            raise InputError("A reference is for an ARX or a FIR model, not a Laguerre one.")
+        widest = laguerre(u, y, nb, pole, **options)
+    else:
+        widest = arx(u, y, na * (kind == "arx"), nb, reference=reference, **options)
+    if isinstance(widest, tuple):
+        raise InputError(f"y has {len(widest)} outputs: scan one at a time.")
+    require_room("A scan", widest, diagnosed=False)
+    return widest
+
+
+def entry_steps(model: Regression, outputs: Sequence[int], terms: Sequence[int]) -> np.ndarray:
+    """The step of the scan at which each column enters. The offset is there from the start."""
+    assert model.dynamics is not None
+    steps = [*outputs[: model.dynamics.na], *list(terms) * len(model.dynamics.inputs)]
+    return np.array(steps + [0] * model.dynamics.offset)
+
+
+def run_scan(
+    widest: Regression,
+    steps: np.ndarray,
+    key: Any,
+    confidence: float,
+    m: int | None,
+    noise: str,
+    pilot: Regression | None = None,
+) -> dict[str, Any]:
+    """Test the models whose columns have entered by step 1, 2, …, all from one pass.
+
+    The noise is judged on the `pilot`, which by default is the widest model.
+    """
+    one_of("noise", noise, ("auto", "independent"))
+    require_room("A scan", widest, m=rejected_ranks(confidence, m)[0], diagnosed=noise == "auto")
+    block, treatment = 1, "taken as independent."
+    doubts = notes = tuple[str, ...]()
+    if noise == "auto":
+        treated = treat_noise(pilot or widest, noise)
+        found = diagnose(pilot or widest, treated)
+        block, treatment = treated.block, describe_noise(found)
+        doubts, notes = found.doubts, found.notes
+        assert isinstance(treated.model, Regression)
+        model = treated.model
+        if pilot is not None:
+            whole = filtered(to_host(with_instruments(widest)), found.noise_filter)
+            model = dataclasses.replace(whole, guarantee=model.guarantee)
+    else:
+        model = with_instruments(widest)
+    drawn, arranged = draw(model, key, None, confidence, m, block), np.argsort(steps, kind="stable")
+    table = Table(model.regressors[:, arranged], model.outputs, model.extra, model.instruments)
+    names, precision = [model.names[j] for j in arranged], model.precision[np.append(arranged, -1)]
+    sizes = [int(np.sum(steps <= step)) for step in range(1, steps.max() + 1)]
+    with explaining_excitation(widest), blas_threads_for(len(names)):
+        test = make_quadrics(table, precision, drawn.source, drawn.q, names, model.extra_names)
+        depths = nested_depths(test, sizes)
+    return {
+        "p_values": (1 + depths) / test.m,
+        "rejected": depths < drawn.q,
+        "confidence": drawn.confidence,
+        "guarantee": model.guarantee,
+        "rows": len(model.rows),
+        "noise": treatment,
+        "trusted": not doubts,
+        "notes": (*doubts, *notes),
+    }
+
+
+def nested_factor(model: Regression, steps: np.ndarray) -> np.ndarray:
+    """The R of [Φ y], with the columns of Φ scaled and in their order of entry."""
+    columns = np.column_stack(
+        [model.regressors[:, np.argsort(steps, kind="stable")], model.outputs]
+    )
+    return np.asarray(np.linalg.qr(unit_columns(columns), mode="r"))

@@ -1,1 +1,0 @@
-"""What every computation runs on: the precision boundary, chunking, devices and checks."""

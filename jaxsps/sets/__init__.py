@@ -1,0 +1,1 @@
+"""Confidence sets: the interface, and its two families."""

@@ -1,0 +1,1 @@
+"""Sets that are cut out by quadrics, and so have closed-form geometry."""

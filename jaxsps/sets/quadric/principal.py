@@ -1,0 +1,142 @@
+"""Quadrics in principal form: the one representation behind all closed-form geometry."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxsps._backend.linalg import eigh, inverse_cholesky, left_singular, solve
+from jaxsps._backend.types import Array
+
+_SMALLEST_GAP = 1e-6
+
+
+class Principal(NamedTuple):
+    """The sets {center + w · axes : Σ wⱼ² ≤ level}, where the sum leaves out the flat axes.
+
+    Each is a little larger than the set it stands for, by more than rounding can move it.
+
+    Attributes:
+        level: below 0 for an empty set, and inf where the set is taken as everything.
+        flat: the axes, of unit length, along which the set is a cylinder.
+        leak: a direction whose share in the flat axes is below this counts as bounded.
+    """
+
+    center: Array
+    axes: Array
+    level: Array
+    flat: Array
+    leak: Array
+
+
+class Spectrum(NamedTuple):
+    """Quadrics along the eigenvectors of M: f = Σ curvatureⱼ xⱼ² + 2 slopeⱼ xⱼ + c.
+
+    Flat axes have curvature 1 and slope 0 here. The other fields are those of `Principal`.
+    """
+
+    curvature: Array
+    slope: Array
+    vectors: Array
+    level: Array
+    flat: Array
+    leak: Array
+
+
+def _padded_level(gain: Array, constant: Array, delta: Array) -> Array:
+    """ν = bᵀM⁻¹b − c, rounded up."""
+    return gain - constant + delta * (gain + jnp.abs(constant))
+
+
+def spectrum(forms: Array, rounding: Array) -> Spectrum:
+    """Diagonalise forms of shape (k, d + 1, d + 1), whose relative error is `rounding`."""
+    delta, base = rounding
+    finite = jnp.all(jnp.isfinite(forms), axis=(1, 2))
+    forms = jnp.where(finite[:, None, None], forms, 0)
+    values, vectors = eigh(forms[:, :-1, :-1])
+    slope, constant = jnp.einsum("kj,kjl->kl", forms[:, -1, :-1], vectors), forms[:, -1, -1]
+    flat = jnp.abs(values) <= 4 * (base + delta**2)
+    curvature = jnp.where(flat, 1, values - 2 * delta)
+    gap = jnp.min(curvature, axis=1)
+    leak = (delta + base) / jnp.maximum(gap, _SMALLEST_GAP)
+    size = 1 + jnp.linalg.norm(slope, axis=1) + jnp.sqrt(jnp.abs(constant))
+    slides = jnp.linalg.norm(jnp.where(flat, slope, 0), axis=1) > leak * size
+    # A negative curvature, a slope along a flat axis, or any doubt makes the set everything.
+    known = finite & jnp.all(curvature >= _SMALLEST_GAP, axis=1) & ~slides
+    curvature = jnp.where(known[:, None], curvature, 1)
+    slope = jnp.where(flat, 0, slope)
+    level = _padded_level(jnp.sum(slope**2 / curvature, axis=1), constant, delta)
+    return Spectrum(curvature, slope, vectors, jnp.where(known, level, jnp.inf), flat, leak)
+
+
+def principal(forms: Array, rounding: Array) -> Principal:
+    """The sets where forms of shape (k, d + 1, d + 1) are negative."""
+    delta, d = rounding[0], forms.shape[-1] - 1
+    inverse = inverse_cholesky(forms[:, :-1, :-1] - 2 * delta * jnp.eye(d))
+
+    def by_cholesky() -> Principal:
+        slope = jnp.einsum("kjl,kl->kj", inverse, forms[:, -1, :-1])
+        level = _padded_level(jnp.sum(slope**2, axis=1), forms[:, -1, -1], delta)
+        center = -jnp.einsum("kj,kjl->kl", slope, inverse)
+        return Principal(center, inverse, level, jnp.zeros(center.shape, bool), 0 * level)
+
+    def by_eigenvectors() -> Principal:
+        curvature, slope, vectors, level, flat, leak = spectrum(forms, rounding)
+        center = -jnp.einsum("kjl,kl->kj", vectors, slope / curvature)
+        return Principal(center, vectors.mT / jnp.sqrt(curvature)[..., None], level, flat, leak)
+
+    # Nearly always every M is safely positive definite, and Cholesky is ten times faster.
+    safe = jnp.all(jnp.sum(inverse**2, axis=(1, 2)) < 1 / _SMALLEST_GAP)
+    return jax.lax.cond(safe & jnp.all(jnp.isfinite(forms)), by_cholesky, by_eigenvectors)
+
+
+def components(sets: Principal, directions: Array) -> tuple[Array, Array]:
+    """Directions (count, d) along each set's curved axes, (k, d, count), and if each is bounded."""
+    flat = sets.flat[..., None]
+
+    def within_leak() -> Array:
+        escaping = jnp.sum((jnp.where(flat, sets.axes, 0) @ directions.T) ** 2, axis=1)
+        return escaping <= sets.leak[:, None] ** 2 * jnp.sum(directions**2, axis=1)
+
+    everywhere = jnp.ones((len(flat), len(directions)), bool)
+    bounded = jax.lax.cond(jnp.any(flat), within_leak, lambda: everywhere)
+    along = jnp.where(flat, 0, sets.axes) @ directions.T
+    return along, bounded & (sets.level[:, None] < jnp.inf)
+
+
+def extents(sets: Principal, directions: Array) -> tuple[Array, Array]:
+    """The middle and the half-width of each set along each direction, each (k, count).
+
+    The half-width is inf where the set is unbounded, and −inf where it is empty.
+    """
+    peak = jnp.max(jnp.abs(directions), axis=1)
+    along, bounded = components(sets, directions / jnp.where(peak > 0, peak, 1)[:, None])
+    level = sets.level[:, None]
+    # The root's slope at 0 would make every gradient NaN.
+    half = peak * jnp.sqrt(jnp.maximum(level * jnp.sum(along**2, axis=1), 1e-300))
+    half = jnp.where(bounded, half, jnp.where(peak == 0, 0, jnp.inf))
+    middle = jnp.where(bounded, sets.center @ directions.T, 0)
+    return middle, jnp.where(level < 0, -jnp.inf, half)
+
+
+def shadow_forms(sets: Principal, basis: Array) -> Array:
+    """The forms of the sets' projections on k' orthonormal rows, shape (k, k' + 1, k' + 1).
+
+    A set that is everything casts the form −1, and an empty one the form +1.
+    """
+    size = len(basis)
+    along = jnp.einsum("klj,cj->kcl", sets.axes, basis)
+    curved, flat = jnp.where(sets.flat[:, None], 0, along), jnp.where(sets.flat[:, None], along, 0)
+    # Only the directions that no flat axis reaches stay constrained.
+    frame, reached = left_singular(flat)
+    free = reached > sets.leak[:, None]
+    frame = jnp.where(free[:, None], 0, frame)
+    spread = frame.mT @ curved
+    matrix = frame @ solve(spread @ spread.mT + free[:, None] * jnp.eye(size), frame.mT)
+    lift = jnp.concatenate(
+        [jnp.broadcast_to(jnp.eye(size), matrix.shape), -(sets.center @ basis.T)[..., None]], axis=2
+    )
+    corner = jnp.zeros((size + 1, size + 1)).at[-1, -1].set(1)
+    level = sets.level[:, None, None]
+    forms = lift.mT @ matrix @ lift - level * corner
+    return jnp.where(level < 0, corner, jnp.where(level < jnp.inf, forms, -corner))

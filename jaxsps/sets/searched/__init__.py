@@ -1,0 +1,1 @@
+"""Sets that are known only through their ranks, and so are searched."""

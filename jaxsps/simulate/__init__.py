@@ -1,0 +1,1 @@
+"""Many simulated records, or many sign realisations, at once."""
