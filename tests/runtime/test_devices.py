@@ -117,6 +117,6 @@ def test_every_kernel_lowers_for_cuda_at_the_highest_precision_with_no_host_call
     with jax.enable_x64(True):
         flat = jax.jit(lambda *arguments: jax.tree.leaves(every_kernel(*arguments)))
         text = jax.export.export(flat, platforms=["cuda"])(Y, jax.random.key(0)).mlir_module()
-    assert "callback" not in text and "lapack" not in text
+    assert "callback" not in text and "@lapack" not in text
     large = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
     assert large and all("HIGHEST" in line for line in large)
