@@ -61,7 +61,7 @@ def test_a_trial_with_two_independent_lapack_calls_finishes():
     python("""
 import jax, jax.numpy as jnp, numpy as np, jaxsps
 def trial(key):
-    a, b = jax.random.normal(key, (2, 100, 10))
+    a, b = jax.random.uniform(key, (2000,)).reshape(2, 100, 10)
     return jnp.linalg.lstsq(a, b[:, 0])[0], jnp.linalg.solve(b.T @ b, a[0])
 found = jaxsps.monte_carlo(trial, key=0, trials=20_000)
 with jax.enable_x64(True):
