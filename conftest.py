@@ -12,18 +12,14 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
 # Test workers share the cores, and idle BLAS threads would spin on them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# Most of the time goes on compiling, which this cuts by a quarter.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
-)
 
-import jax
-import jax.extend.backend
 import matplotlib
 import numpy as np
 import pytest
+from jaxtyping import install_import_hook
 
-import jaxsps
+with install_import_hook("jaxsps", "tests.shapes.check_shapes"):
+    import jaxsps
 
 matplotlib.use("Agg")
 
@@ -34,11 +30,3 @@ def _example_record(doctest_namespace):
     u = rng.normal(size=200)
     y = np.convolve(u, [0, 0.75, -0.3])[:200] + 0.3 * rng.laplace(size=200)
     doctest_namespace.update(jaxsps=jaxsps, np=np, u=u, y=y)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def _release_compiled_code():
-    """Each compiled kernel holds memory maps, and Linux allows a process only 65,530 of them."""
-    yield
-    if len(jax.extend.backend.get_backend().live_executables()) > 60:
-        jax.clear_caches()

@@ -34,6 +34,7 @@ def _entry(name: str, value: Any) -> str:
     if value in (
         jaxsps.Ellipsoid,
         jaxsps.Region,
+        jaxsps.extend.Draw,
         jaxsps.Report,
         jaxsps.OrderScan,
         jaxsps.DelayScan,
@@ -61,6 +62,7 @@ def page() -> str:
     for module, names in [
         ("systems", ["bilinear", "noise", "paper_fir"]),
         ("plot", jaxsps.plot.__all__),
+        ("extend", ["draw", "Draw", "StatisticSet", "SearchedSet"]),
     ]:
         entries = (
             _entry(f"{module}.{name}", getattr(getattr(jaxsps, module), name)) for name in names

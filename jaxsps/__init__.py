@@ -6,8 +6,8 @@ One flow: data → model → region → answers. `analyze` runs all of it with s
 import importlib
 from types import ModuleType
 
-from jaxsps import systems
-from jaxsps._backend.checks import InputError
+from jaxsps import extend, systems
+from jaxsps._backend.errors import InputError
 from jaxsps.data.reading import read
 from jaxsps.methods.dp import dp
 from jaxsps.methods.lscr import lscr
@@ -22,7 +22,6 @@ from jaxsps.models.polynomial import polynomial
 from jaxsps.models.prefilter import prefilter
 from jaxsps.models.regression import linear
 from jaxsps.perturbations import Permutations, Signs
-from jaxsps.queries.attained import attained_intervals
 from jaxsps.queries.bands.band import Band
 from jaxsps.queries.bands.gain import static_gain
 from jaxsps.queries.bands.responses import prediction_band, response_band
@@ -30,7 +29,7 @@ from jaxsps.queries.classical import f_ellipsoid
 from jaxsps.queries.emptiness import Detection, detect_undermodelling
 from jaxsps.queries.export import to_control
 from jaxsps.queries.grid import GridSummary, grid_summary, rank_grid
-from jaxsps.queries.intervals import Intervals, intervals
+from jaxsps.queries.intervals import attained_intervals, intervals
 from jaxsps.queries.outer import OuterEllipsoid, ellipsoids, outer_ellipsoid
 from jaxsps.queries.rank import contains, p_value, rank
 from jaxsps.queries.sampling import Volume, sample, volume
@@ -40,8 +39,9 @@ from jaxsps.report.delay import DelayScan, select_delay
 from jaxsps.report.diagnostics import Diagnostics
 from jaxsps.report.order import OrderScan, select_order
 from jaxsps.report.report import Report, Reports
-from jaxsps.sets.base import Region
+from jaxsps.sets.base import Intervals
 from jaxsps.sets.ellipsoid import Ellipsoid
+from jaxsps.sets.region import Region
 from jaxsps.simulate.monte_carlo import Coverage, coverage, monte_carlo
 from jaxsps.simulate.share import inclusion_share
 
@@ -76,6 +76,7 @@ __all__ = [
     "detect_undermodelling",
     "dp",
     "ellipsoids",
+    "extend",
     "f_ellipsoid",
     "fir",
     "grid_summary",

@@ -1,21 +1,28 @@
 """The randomness of a test: signs or permutations, and the order that breaks ties."""
 
+import abc
+import dataclasses
 import numbers
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import threefry2x32_p
+from jaxtyping import Bool, Float, Int, Integer, Shaped, UInt
 
-from jaxsps._backend.checks import InputError, probability, real_array, whole_number
+from jaxsps._backend.checks import probability, real_array, whole_number
 from jaxsps._backend.devices import require_memory
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
-from jaxsps._backend.precision import is_traced
+from jaxsps._backend.least_squares import Window
+from jaxsps._backend.moments import Moments, permuted_moments, signed_moments
+from jaxsps._backend.padding import pad_rows, padded_size
+from jaxsps._backend.precision import is_traced, on_host_if_eager
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.selection import sorting_order
-from jaxsps._backend.types import Array
+from jaxsps._backend.types import Array, Count
 
 _LEAST_DEFAULT_M = 100
 _LARGEST_DEFAULT_M = 100_000
@@ -34,8 +41,8 @@ class Signs:
             smaller π ranks first.
     """
 
-    signs: Array
-    tie_break: Array
+    signs: Integer[Array, "others n"]
+    tie_break: Int[Array, " m"]
 
 
 @pytree
@@ -47,29 +54,49 @@ class Permutations:
         tie_break: the permutation π of 0 … m − 1.
     """
 
-    indices: Array
-    tie_break: Array
+    indices: Int[Array, "others n"]
+    tie_break: Int[Array, " m"]
 
 
 Perturbation: TypeAlias = Signs | Permutations
 
 
 @pytree
-class Source:
-    """The m noise transformations of a test, made as they are needed. Number 0 changes nothing.
+class Randomisation(abc.ABC):
+    """The m transformations of the noise in a test, made as they are needed. Number 0 is none.
 
-    A seeded sign depends only on the key, its perturbation and its block, never on how the rows
-    are chunked.
+    They depend on the key and the rows alone, never on chunks or padding.
+
+    Attributes:
+        count: the number of rows. From there to `size` they are padding.
     """
 
-    seed: Array | None
-    given: Perturbation | None
+    seed: UInt[Array, "2"] | None
+    given: Any
+    count: Count
     m: int = static()
-    rows: int = static()
-    block: int = static()
-    permutes: bool = static()
+    size: int = static()
 
-    def _words(self, stream: Array, counter: Array) -> Array:
+    # Whether a constant added to the noise is left as it is, so that no offset can be tested.
+    keeps_constants: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def table(self, tested: Bool[Array, " n"] | None = None) -> Shaped[Array, "m n"]:
+        """All m transformations. They move no noise into or out of the `tested` rows."""
+
+    @abc.abstractmethod
+    def apply(self, drawn: Shaped[Array, "k n"], noise: Array) -> Array:
+        """Transform noise, whose axis 0 is time, by rows of `table`."""
+
+    @abc.abstractmethod
+    def moments(self, window: Window, left: np.ndarray, right: np.ndarray) -> Moments:
+        """Σₜ (the `left` columns of a table) ⊗ (its `right` columns, transformed), m times."""
+
+    @abc.abstractmethod
+    def stored(self, table: Array, tie_break: Array) -> Perturbation:
+        """Rows 1 … m − 1 of `table`, in the form that users keep."""
+
+    def _words(self, stream: Any, counter: Array) -> Array:
         """A random uint64 for each pair of counters, by the hash behind `jax.random`."""
         assert self.seed is not None
         operands = (self.seed[0], self.seed[1], jnp.uint32(stream), jnp.uint32(counter))
@@ -78,78 +105,110 @@ class Source:
         low, high = threefry2x32_p.bind(*(operand + zero for operand in operands))
         return (high.astype(jnp.uint64) << 32) | low
 
-    def _sort_keys(self, stream: Array, count: int) -> Array:
-        words = self._words(stream, jnp.arange(count))
-        return (words << 32) | (words >> 32)
+    def tie_keys(self) -> Integer[Array, " m"]:
+        """Numbers in the order of π."""
+        return self.given.tie_break if self.given else self._words(_TIE_STREAM, jnp.arange(self.m))
 
-    def signs(self, rows: Array) -> Array:
-        """The signs of the numbered rows, shape (rows, m)."""
-        if isinstance(self.given, Signs):
+    def wins_ties(self) -> Bool[Array, " others"]:
+        """For i = 1 … m − 1, whether π(i) < π(0), so that a tie counts against the candidate."""
+        keys = self.tie_keys()
+        return keys[1:] < keys[0]
+
+    def resized(self, size: int) -> Self:
+        """The same transformations with less padding."""
+        given = self.given and jax.tree.map(lambda x: x[:, :size] if x.ndim > 1 else x, self.given)
+        return dataclasses.replace(self, given=given, size=size)
+
+    def explicit(self, rows: int) -> Perturbation:
+        """The same randomness written out, for the first rows."""
+        require_memory(8 * self.m * self.size, "Writing out the perturbation", "replay the key")
+        table, tie_break = on_host_if_eager(_written_out(self))
+        return self.stored(table[1:, :rows], tie_break)
+
+
+@pytree
+class SignFlips(Randomisation):
+    """Random signs, one for each `block` of rows."""
+
+    block: int = static(default=1)
+
+    def signs(self, rows: Int[Array, " k"]) -> Float[Array, "k m"]:
+        """The signs of the numbered rows."""
+        if self.given:
             drawn = jnp.take(self.given.signs, rows, axis=1, mode="clip").T
             return jnp.concatenate([jnp.ones((len(rows), 1)), drawn], axis=1)
         which = np.arange(self.m, dtype=np.uint64)
         streams = _SIGN_STREAM + np.arange(-(-self.m // 64), dtype=np.uint32)[:, None]
         words = self._words(streams, rows // self.block)[..., None]
         if len(words) <= 2:
-            spread = jnp.where(which < 64, words[0], words[-1])
+            repeated = jnp.where(which < 64, words[0], words[-1])
         else:
-            spread = jnp.repeat(words[..., 0].T, 64, axis=1)[:, : self.m]
+            repeated = jnp.repeat(words[..., 0].T, 64, axis=1)[:, : self.m]
         masks = (which > 0).astype(np.uint64) << which % 64
-        return jnp.where(spread & masks == 0, 1.0, -1.0)
+        return jnp.where(repeated & masks == 0, 1.0, -1.0)
 
-    def signs_of(self, which: Array, rows: Array) -> Array:
+    def signs_of(self, which: Array, rows: Int[Array, " k"]) -> Float[Array, " k"]:
         """Column `which` of `signs(rows)` alone."""
-        if isinstance(self.given, Signs):
+        if self.given:
             drawn = self.given.signs[which - 1, rows]
         else:
             words = self._words(_SIGN_STREAM + which // 64, rows // self.block)
             drawn = jnp.where((words >> jnp.uint64(which % 64)) & 1 == 0, 1.0, -1.0)
         return jnp.where(which == 0, 1.0, drawn)
 
-    def permutation(self, which: Array) -> Array:
-        """Permutation `which`, as row indices."""
-        if isinstance(self.given, Permutations):
-            drawn = self.given.indices[which - 1]
-        else:
-            drawn = sorting_order(self._sort_keys(_PERMUTATION_STREAM + which, self.rows))
-        return jnp.where(which == 0, jnp.arange(self.rows), drawn)
-
-    def table(self) -> Array:
-        """All m perturbations, shape (m, rows)."""
-        if self.permutes:
-            return jax.vmap(self.permutation)(jnp.arange(self.m))
-        return self.signs(jnp.arange(self.rows)).T
+    def table(self, tested: Array | None = None) -> Array:
+        return self.signs(jnp.arange(self.size)).T
 
     def apply(self, drawn: Array, noise: Array) -> Array:
-        """Perturb noise, whose axis 0 is time, by rows of `table`."""
-        if self.permutes:
-            return noise[drawn]
         return drawn.reshape(drawn.shape + (1,) * (noise.ndim - 1)) * noise
 
-    def _tie_keys(self) -> Array:
-        if self.given is not None:
-            return self.given.tie_break
-        return self._sort_keys(_TIE_STREAM, self.m)
+    def moments(self, window: Window, left: np.ndarray, right: np.ndarray) -> Moments:
+        return signed_moments(window, self, left, right)
 
-    def wins_ties(self) -> Array:
-        """For i = 1 … m − 1, whether π(i) < π(0), so that a tie counts against the candidate."""
-        keys = self._tie_keys()
-        return keys[1:] < keys[0]
+    def stored(self, table: Array, tie_break: Array) -> Signs:
+        return Signs(table.astype(np.int8), tie_break)
 
-    def explicit(self) -> Perturbation:
-        """The same randomness written out."""
-        if self.given is not None:
-            return self.given
-        require_memory(8 * self.m * self.rows, "Writing out the perturbation", "replay the key")
-        return _written_out(self)
+
+@pytree
+class Shuffles(Randomisation):
+    """Random permutations of the rows."""
+
+    keeps_constants: ClassVar[bool] = True
+
+    def permutation(self, which: Array) -> Int[Array, " n"]:
+        """Permutation `which`, as row indices. It leaves the padding where it is."""
+        rows = jnp.arange(self.size)
+        if self.given:
+            drawn = self.given.indices[which - 1]
+        else:
+            padding = np.uint64(2**63) | rows.astype(jnp.uint64) << self.size.bit_length()
+            keys = self._words(_PERMUTATION_STREAM + which, rows) >> 1
+            drawn = sorting_order(jnp.where(rows < self.count, keys, padding))
+        return jnp.where((which == 0) | (rows >= self.count), rows, drawn)
+
+    def table(self, tested: Array | None = None) -> Array:
+        table = jax.vmap(self.permutation)(jnp.arange(self.m))
+        if tested is None:
+            return table
+        # Deleting the untested entries from a uniform permutation leaves a uniform one.
+        chosen = jnp.asarray(tested)[table]
+        places = jnp.where(chosen, jnp.cumsum(chosen, axis=1) - 1, self.size)
+        kept = jax.vmap(lambda row, at: row.at[at].set(row, mode="drop"))(table, places)
+        return jnp.where(tested, kept[:, jnp.cumsum(tested) - 1], jnp.arange(self.size))
+
+    def apply(self, drawn: Array, noise: Array) -> Array:
+        return noise[drawn]
+
+    def moments(self, window: Window, left: np.ndarray, right: np.ndarray) -> Moments:
+        return permuted_moments(window(0, self.size), self.permutation, self.m, left, right)
+
+    def stored(self, table: Array, tie_break: Array) -> Permutations:
+        return Permutations(table, tie_break)
 
 
 @kernel()
-def _written_out(source: Source) -> Perturbation:
-    tie_break = jnp.argsort(jnp.argsort(source._tie_keys()))
-    if source.permutes:
-        return Permutations(source.table()[1:], tie_break)
-    return Signs(source.table()[1:].astype(jnp.int8), tie_break)
+def _written_out(randomisation: Randomisation) -> tuple[Array, Array]:
+    return randomisation.table(), jnp.argsort(jnp.argsort(randomisation.tie_keys()))
 
 
 def key_words(key: Any) -> Array:
@@ -172,7 +231,7 @@ def key_words(key: Any) -> Array:
 
 def random_key(words: Array) -> Array:
     """The JAX key with these words."""
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
 
 
 def rejected_ranks(confidence: float, m: int | None, tails: int = 1) -> tuple[int, int]:
@@ -213,23 +272,29 @@ def given_size(perturbation: Any, m: int | None) -> int | None:
     return size
 
 
-def make_source(
-    key: Any, perturbation: Perturbation | None, m: int, rows: int, block: int, permutes: bool
-) -> Source:
-    """Check a method's `key`, `perturbation` and `block`, and make its source of randomness."""
+def randomise(
+    key: Any, given: Any, m: int, rows: int, count: Any, block: int, permute: bool
+) -> Randomisation:
+    """Check a method's `key`, `perturbation` and `block`. Only `count` of the rows are in use."""
     block = whole_number("block", block, 1)
-    if (key is None) == (perturbation is None):
+    if (key is None) == (given is None):
         raise InputError("Give exactly one of key (such as key=0) and perturbation.")
-    if block > 1 and permutes:
+    if block > 1 and permute:
         raise InputError("block is for signs; permutations move single rows. Leave it at 1.")
     if block > 1 and block >= rows:
         raise InputError(f"block={block} puts all {rows} rows under one sign: shorten it.")
-    if perturbation is None:
-        return Source(key_words(key), None, m, rows, block, permutes)
-    return Source(None, _checked(perturbation, m, rows, block, permutes), m, rows, block, permutes)
+    if permute and given is not None and is_traced(count):
+        raise InputError("Given permutations have a fixed length: with a traced length, use a key.")
+    seed, size = key_words(key) if given is None else None, padded_size(rows, tight=permute)
+    given = given and _checked(given, m, rows, block, permute, size)
+    if permute:
+        return Shuffles(seed, given, count, m, size)
+    return SignFlips(seed, given, count, m, size, block)
 
 
-def _checked(given: Perturbation, m: int, rows: int, block: int, permutes: bool) -> Perturbation:
+def _checked(
+    given: Perturbation, m: int, rows: int, block: int, permutes: bool, size: int
+) -> Perturbation:
     kind = Permutations if permutes else Signs
     if not isinstance(given, kind):
         raise InputError(f"This method takes jaxsps.{kind.__name__}, not {type(given).__name__}.")
@@ -249,4 +314,7 @@ def _checked(given: Perturbation, m: int, rows: int, block: int, permutes: bool)
             rule = "+1 or -1 throughout" + f", and constant in each block of {block}" * (block > 1)
         if wrong.any():
             raise InputError(f"Row {np.argwhere(wrong)[0, 0]} of {name} must be {rule}.")
-    return kind(table.astype(np.int64 if permutes else np.int8), tie_break.astype(np.int64))
+    return kind(
+        pad_rows(table.astype(np.int64 if permutes else np.int8).T, size).T,
+        tie_break.astype(np.int64),
+    )

@@ -23,15 +23,15 @@ _LAWS: dict[str, Callable[[Array, int], Array]] = {
     "uniform": lambda key, n: jax.random.uniform(key, (n,), minval=-(3**0.5), maxval=3**0.5),
     "cauchy": lambda key, n: jax.random.cauchy(key, (n,)),
     "two-valued": lambda key, n: jnp.where(jax.random.bernoulli(key, shape=(n,)), 1.0, -1.0),
-    "heteroscedastic": lambda key, n: jax.random.normal(key, (n,)) * _rising_spread(n),
+    "heteroscedastic": lambda key, n: jax.random.normal(key, (n,)) * _rising_scale(n),
     "skewed": lambda key, n: jax.random.exponential(key, (n,)) - 1,
 }
 LAWS = tuple(_LAWS)
 
 
-def _rising_spread(n: int) -> np.ndarray:
-    spread = np.geomspace(1, 30, n)
-    return spread / np.sqrt(np.mean(spread**2))
+def _rising_scale(n: int) -> np.ndarray:
+    scale = np.geomspace(1, 30, n)
+    return scale / np.sqrt(np.mean(scale**2))
 
 
 @kernel("n", "law")
@@ -53,7 +53,7 @@ def noise(key: Any, n: int, law: str = "laplace") -> Array:
 
 def _input_and_noise(seed: Array, n: int, pole: float, law: str) -> tuple[Array, Array]:
     input_key, noise_key = jax.random.split(random_key(seed))
-    u = recurse(np.array([pole]), noise(input_key, n, "gaussian"), np.arange(n))[0]
+    u = recurse(np.array([pole]), noise(input_key, n, "gaussian"), np.arange(n))
     return u, noise(noise_key, n, law)
 
 
@@ -76,7 +76,7 @@ def paper_fir(key: Any, n: int = 50, law: str = "laplace") -> tuple[Array, Array
 @kernel("n", "law")
 def _bilinear(seed: Array, n: int, law: str) -> tuple[Array, Array]:
     (a, b), (u, errors) = BILINEAR_THETA, _input_and_noise(seed, n, 0.5, law)
-    return u, recurse(np.array([a]), b * u + (u / 2 + 1) * errors, np.arange(n))[0]
+    return u, recurse(np.array([a]), b * u + (u / 2 + 1) * errors, np.arange(n))
 
 
 @public

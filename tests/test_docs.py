@@ -53,6 +53,7 @@ def test_the_reference_is_current():
     assert maker["PAGE"].read_text(encoding="utf-8") == maker["page"](), "run docs/make_api.py"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks_run(path, monkeypatch):
     import nbformat

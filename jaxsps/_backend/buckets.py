@@ -6,6 +6,7 @@ AᵀA − BᵀB is the symmetric part of (A + B)ᵀ(A − B), which halves the w
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -44,15 +45,17 @@ def signed_grams(table: Array, signs: Array) -> Array:
 
     def members(code: Array, turn: Array) -> Array:
         places = edges[code] + turn * capacity + jnp.arange(capacity)
-        chosen = table.at[order.at[places].get(mode="clip")].get(
-            mode="promise_in_bounds", wrap_negative_indices=False
+        chosen = (
+            jnp.asarray(table)
+            .at[order.at[places].get(mode="clip")]
+            .get(mode="promise_in_bounds", wrap_negative_indices=False)
         )
         return jnp.where((places < edges[code + 1])[:, None], chosen, 0)
 
     def difference(code: Array) -> Array:
         opposite, sizes = 2**shared - 1 - code, jnp.diff(edges)
 
-        def product(turn: Array) -> Array:
+        def product(turn: Any) -> Array:
             one, other = members(code, turn), members(opposite, turn)
             return jnp.einsum("tj,tk->jk", one + other, one - other)
 

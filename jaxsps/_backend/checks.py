@@ -1,4 +1,4 @@
-"""Errors for bad input. Each names the cause and the remedy."""
+"""Checks of arguments. Each error names the cause and the remedy."""
 
 import numbers
 from collections.abc import Collection
@@ -7,12 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import is_traced
 from jaxsps._backend.types import Array
-
-
-class InputError(ValueError):
-    """The data or the arguments cannot be used. The message says why, and what to change."""
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:

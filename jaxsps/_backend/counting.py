@@ -7,12 +7,18 @@ column for each candidate.
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from jaxsps._backend.types import Array
+from jaxsps._backend.devices import chunk_length, on_cpu
+from jaxsps._backend.linalg import product
+from jaxsps._backend.types import Array, Ranks
 
 # As much as one fused loop handles before it slows.
 _PRODUCTS_A_PASS, _FORMS_A_PASS = 90, 9
 _REDONE = 64
+_LARGEST_FUSED = 12
+_LARGEST_SCREENED = 64
+_FARTHEST = 1e100  # So far out, the signs no longer change, and squares do not yet overflow.
 
 
 def _monomials(x: Array) -> Array:
@@ -20,13 +26,13 @@ def _monomials(x: Array) -> Array:
     return x[j] * x[k]
 
 
-def product_depths(coefficients: Array, z: Array) -> Array:
+def product_depths(coefficients: Array, z: Float[Array, "d count"]) -> Ranks:
     """How many Eᵢ hold each z, by one matrix product."""
     values = coefficients @ _monomials(jnp.concatenate([z, jnp.ones_like(z[:1])]))
     return jnp.sum(values < 0, axis=0, dtype=jnp.int32)
 
 
-def screened_depths(coefficients: Array, z: Array) -> Array:
+def screened_depths(coefficients: Array, z: Float[Array, "d count"]) -> Ranks:
     """The same, in float32 wherever a worst-case error bound shows that this changes nothing."""
     d, count = z.shape
     if count <= _REDONE:
@@ -50,7 +56,7 @@ def screened_depths(coefficients: Array, z: Array) -> Array:
         for side in (-1, 1)
     )
 
-    def redo(state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def redo(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         depths, doubtful = state
         (chosen,) = jnp.nonzero(doubtful, size=_REDONE)
         exact = product_depths(coefficients, z[:, chosen])
@@ -59,14 +65,14 @@ def screened_depths(coefficients: Array, z: Array) -> Array:
     return jax.lax.while_loop(lambda state: jnp.any(state[1]), redo, (surely, surely != perhaps))[0]
 
 
-def fused_depths(coefficients: Array, z: Array) -> Array:
+def fused_depths(coefficients: Array, z: Float[Array, "d count"]) -> Ranks:
     """How many Eᵢ hold each z, by Horner's rule written out, which XLA fuses into one loop."""
     count, size = coefficients.shape
     group = min(count, _FORMS_A_PASS, max(1, _PRODUCTS_A_PASS // size))
     padded = jnp.pad(coefficients, ((0, -count % group), (0, 0)))
     rows = list(z)
 
-    def count_group(depth: Array, forms: Array) -> tuple[Array, None]:
+    def count_group(depth: jax.Array, forms: Array) -> tuple[jax.Array, None]:
         for form in forms:
             value, start = form[-1], 0
             for j, row in enumerate(rows):
@@ -81,3 +87,30 @@ def fused_depths(coefficients: Array, z: Array) -> Array:
     # Counts as wide as the values need no packing between vector lanes.
     none = jnp.zeros(z.shape[1], jnp.int64)
     return jax.lax.scan(count_group, none, padded.reshape(-1, group, size))[0].astype(jnp.int32)
+
+
+def is_fused(d: int) -> bool:
+    """Whether counting is one long arithmetic loop, which repays slower compiling."""
+    return d <= _LARGEST_FUSED and on_cpu()
+
+
+def candidates_a_chunk(d: int, m: int) -> int:
+    """How many candidates to count at once."""
+    return chunk_length(32 * d) if is_fused(d) else chunk_length((d + 1) ** 2 + 4 * m, least=256)
+
+
+def depths(coefficients: Array, z: Float[Array, "d count"]) -> Ranks:
+    """How many Eᵢ hold each z, in the way that is fastest here. A NaN is in none."""
+    screened = screened_depths if len(z) <= _LARGEST_SCREENED and on_cpu() else product_depths
+    return (fused_depths if is_fused(len(z)) else screened)(coefficients, z)
+
+
+def overflow_scale(whiten: Array, offsets: Float[Array, "d count"]) -> Float[Array, " count"]:
+    """For columns θ − θ̂, factors of at most 1 that keep the squares of z from overflowing."""
+    weights = jnp.max(jnp.abs(whiten), axis=0, keepdims=True) / _FARTHEST**2
+    return jnp.minimum(1, 1 / _FARTHEST / product(weights, jnp.abs(offsets), _LARGEST_FUSED)[0])
+
+
+def whitened(whiten: Array, offsets: Float[Array, "d count"]) -> Float[Array, "d count"]:
+    """The z of columns θ − θ̂, drawn in along their rays where they are too far out."""
+    return product(whiten, offsets * overflow_scale(whiten, offsets), _LARGEST_FUSED)

@@ -1,18 +1,15 @@
 """The devices in use, and how much memory a job may take on them."""
 
 import functools
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 
 _CPU_CHUNK_BYTES = 2**22  # Stays in cache, and is reused by the allocator without page faults.
-_SMALLEST_SHARED = 2**14
 _UNKNOWN_MEMORY = 2**34
 _OWN_GROUPS = Path("/proc/self/cgroup")
 _GROUPS = Path("/sys/fs/cgroup")
@@ -72,14 +69,9 @@ def chunk_length(bytes_each: float, least: int = 1) -> int:
     return max(least, 1 << max(int(budget // bytes_each).bit_length() - 1, 0))
 
 
-def shareable(shape: tuple[int, ...]) -> np.ndarray:
-    """An empty float64 array, aligned so that a kernel on the CPU reads it without a copy."""
-    size = math.prod(shape)
-    if size < _SMALLEST_SHARED:
-        return np.empty(shape)
-    room = np.empty(size + 7)
-    start = -room.ctypes.data % 64 // 8
-    return room[start : start + size].reshape(shape)
+def is_on_accelerator(values: Any) -> bool:
+    """Whether these values are on a device from which a copy to the host would be slow."""
+    return isinstance(values, jax.Array) and not on_cpu()
 
 
 def require_memory(needed: float, job: str, remedy: str, *, on_host: bool = False) -> None:

@@ -1,53 +1,72 @@
-"""Linear filters that restart at the beginning of each run of samples."""
+"""Linear filters along axis 0, which restart wherever a row's age in its run is 0.
+
+They run in NumPy and LAPACK on concrete values, and so compile nothing there.
+"""
+
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
 
+from jaxsps._backend.precision import is_traced, namespace
 from jaxsps._backend.types import Array
 
+Ages: TypeAlias = Int[Array, " n"]
+Signals: TypeAlias = Float[Array, "n ..."]
 
-def shifted(signal: Array, lag: int, ages: Array) -> Array:
-    """signal[t − lag] along axis 0, and zero where that falls before the run."""
+
+def shifted(signal: Signals, lag: int, ages: Ages) -> Signals:
+    """signal[t − lag], and zero where that falls before the run."""
     if lag == 0:
         return signal
+    xp = namespace(signal, ages)
     inside = (ages >= lag).reshape(-1, *(1,) * (signal.ndim - 1))
-    return jnp.where(inside, jnp.roll(signal, lag, axis=0), 0)
+    return xp.where(inside, xp.roll(signal, lag, axis=0), 0)
 
 
-def taps(weights: Array, signal: Array, first_lag: int, ages: Array) -> Array:
+def taps(weights: Any, signal: Signals, first_lag: int, ages: Ages) -> Signals:
     """Σₖ weights[k] signal[t − first_lag − k]."""
     terms = (weight * shifted(signal, first_lag + k, ages) for k, weight in enumerate(weights))
-    return sum(terms, jnp.zeros_like(signal))
+    return sum(terms, namespace(signal).zeros_like(signal))
 
 
-def recurse(
-    feedback: Array, drive: Array, ages: Array, initial: Array | None = None
-) -> tuple[Array, list[Array]]:
-    """Solve x[t] = Σₖ feedback[k] x[t−1−k] + drive[t], and return x and each lag of it.
+def _recurse_on_host(feedback: np.ndarray, drive: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    """The recursion is a banded triangular system."""
+    from scipy.linalg.lapack import dtbtrs
 
-    Where a run starts, the past is that row of `initial`, or zero.
-    """
+    bands = np.zeros((len(drive), len(feedback) + 1))
+    for lag, weight in enumerate(feedback, 1):
+        bands[:-lag, lag] = np.where(ages[lag:] >= lag, -weight, 0)
+    columns = drive.reshape(len(drive), -1)
+    return dtbtrs(bands.T, columns, "L", diag="U")[0].reshape(drive.shape) if drive.size else drive
+
+
+def recurse(feedback: Float[Array, " order"], drive: Signals, ages: Ages) -> Signals:
+    """The x of x[t] = Σₖ feedback[k] x[t−1−k] + drive[t], from rest in each run."""
     order = len(feedback)
     if order == 0:
-        return drive, []
+        return drive
+    if not is_traced(feedback, drive, ages):
+        return _recurse_on_host(np.asarray(feedback), np.asarray(drive), np.asarray(ages))
 
-    def step(past: list[Array], row: tuple[Array, Array, Array]) -> tuple[list[Array], tuple]:
-        push, age, start = row
-        past = [jnp.where(age == 0, start[k], past[k]) for k in range(order)]
-        now = push + sum(feedback[k] * past[k] for k in range(order))
-        return [now, *past[:-1]], (now, past)
+    def step(past: list[Array], row: tuple[Array, Array]) -> tuple[list[Array], Array]:
+        past = [jnp.where(row[1] == 0, 0, value) for value in past]
+        now = row[0] + sum(feedback[k] * past[k] for k in range(order))
+        return [now, *past[:-1]], now
 
-    starts = jnp.zeros((len(drive), order), drive.dtype) if initial is None else initial
-    return jax.lax.scan(step, [jnp.zeros_like(drive[0])] * order, (drive, ages, starts))[1]
+    rest: list[Array] = [jnp.zeros_like(drive[0])] * order
+    return jax.lax.scan(step, rest, (drive, ages))[1]
 
 
-def stabilised(feedback: Array) -> Array:
+def stabilised(feedback: Float[Array, " order"]) -> Float[Array, " order"]:
     """The same feedback if it is stable; else with its reflection coefficients inverted."""
-    reflections = []
+    xp, reflections = namespace(feedback), []
     for _ in range(len(feedback)):
         last, rest = feedback[-1], feedback[:-1]
-        feedback = (rest + last * rest[::-1]) / jnp.where(last**2 == 1, 1, 1 - last**2)
-        reflections.append(jnp.where(jnp.abs(last) > 1, 1 / last, last))
+        feedback = (rest + last * rest[::-1]) / xp.where(last**2 == 1, 1, 1 - last**2)
+        reflections.append(last / xp.maximum(last**2, 1))
     for last in reversed(reflections):
-        feedback = jnp.append(feedback - last * feedback[::-1], last)
+        feedback = xp.append(feedback - last * feedback[::-1], last)
     return feedback

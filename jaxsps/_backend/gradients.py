@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import jax
 
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import is_eager, is_traced
 
 

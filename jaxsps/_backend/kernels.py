@@ -1,8 +1,10 @@
 """Compile pure functions, and keep a bounded number of the compiled programs."""
 
+import collections
 import functools
+import threading
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 
@@ -12,7 +14,12 @@ from jaxsps._backend.precision import is_eager, traceable
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# A program holds up to 200 memory maps, and Linux kills a process that has 65,530.
+_MOST_PROGRAMS = 150
+
 _REFUSED_OPTIONS: set[str] = set()
+_IN_USE: "collections.OrderedDict[Compiled, int]" = collections.OrderedDict()
+_CHANGING = threading.RLock()
 
 
 def compiler_options(thorough: bool = False) -> dict[str, Any]:
@@ -25,41 +32,55 @@ def compiler_options(thorough: bool = False) -> dict[str, Any]:
     return options
 
 
-def tuned_jit(function: Callable[P, R], thorough: bool = False, **settings: Any) -> Callable[P, R]:
-    """An outermost `jit`. The options only tune it, so any that XLA refuses is left out."""
+class Compiled:
+    """An outermost `jit`, whose programs are dropped when it is the least recently used."""
 
-    @functools.cache
-    def jitted(refused: frozenset[str]) -> Any:
-        options = {k: v for k, v in compiler_options(thorough).items() if k not in refused}
-        return jax.jit(function, compiler_options=options, **settings)
+    def __init__(self, function: Callable[..., Any], thorough: bool = False, **settings: Any):
+        self._function, self._thorough, self._settings = function, thorough, settings
+        self._reset()
 
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        refused = frozenset(_REFUSED_OPTIONS)
+    def _reset(self) -> None:
+        # JAX's caches are keyed on the function, so a new wrapper releases all that the old held.
+        @functools.wraps(self._function)
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            with _CHANGING:
+                while sum(_IN_USE.values()) >= _MOST_PROGRAMS:
+                    _IN_USE.popitem(last=False)[0]._reset()
+                _IN_USE[self] = _IN_USE.get(self, 0) + 1
+            return self._function(*args, **kwargs)
+
+        every = compiler_options(self._thorough)
+        self._options = {name: every[name] for name in every.keys() - _REFUSED_OPTIONS}
+        self._jitted = jax.jit(counted, compiler_options=self._options, **self._settings)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with _CHANGING:
+            if self in _IN_USE:
+                _IN_USE.move_to_end(self)
+        jitted, options = self._jitted, self._options
         try:
-            return jitted(refused)(*args, **kwargs)
+            return jitted(*args, **kwargs)
         except Exception as error:
-            named = {name for name in compiler_options(thorough) if name in str(error)} - refused
-            if not named:
+            # The options only tune the code, so one that this XLA refuses is left out.
+            if not (refused := [name for name in options if name in str(error)]):
                 raise
-        _REFUSED_OPTIONS.update(named)
-        return call(*args, **kwargs)
-
-    return call
+        _REFUSED_OPTIONS.update(refused)
+        self._reset()
+        return self(*args, **kwargs)
 
 
 def kernel(*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Compile a pure function, with the named arguments static."""
+    """Compile a pure function of arrays, with the named arguments static."""
 
     def compiled(function: Callable[P, R]) -> Callable[P, R]:
         pure = traceable(without_batched_lapack(function))
-        nested = jax.jit(pure, static_argnames=static)
         # Only an outermost jit may carry compiler options.
-        outermost = tuned_jit(pure, static_argnames=static)
-
-        @functools.wraps(function)
-        def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            return cast(R, (outermost if is_eager() else nested)(*args, **kwargs))
-
-        return call
+        nested, outermost = (
+            jax.jit(pure, static_argnames=static),
+            Compiled(pure, static_argnames=static),
+        )
+        return functools.wraps(function)(
+            lambda *args, **kwargs: (outermost if is_eager() else nested)(*args, **kwargs)
+        )
 
     return compiled

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import sequential_vmap
+from jaxtyping import Float
 
 from jaxsps._backend.devices import on_cpu
 from jaxsps._backend.precision import namespace
@@ -41,14 +42,22 @@ def safe_norm(x: Array, axis: int = 0) -> Array:
     return xp.squeeze(peak, axis) * xp.sqrt(xp.sum(scaled**2, axis=axis))
 
 
-def product(left: Array, right: Array) -> Array:
+def unit_columns(columns: Array) -> Array:
+    """Columns scaled to a largest entry of 1."""
+    xp = namespace(columns)
+    peaks = xp.max(xp.abs(columns), axis=0)
+    return columns / xp.where(peaks > 0, peaks, 1)
+
+
+def product(left: Array, right: Array, written_out: int = _WRITTEN_OUT) -> Array:
     """left @ right, for matrices. A short sum is written out, so that XLA can fuse it."""
-    if left.shape[-1] > _WRITTEN_OUT:
+    if left.shape[-1] > written_out:
         return left @ right
-    return sum(left[..., k, None] * right[..., None, k, :] for k in range(left.shape[-1]))
+    terms = (left[..., k, None] * right[..., None, k, :] for k in range(left.shape[-1]))
+    return functools.reduce(jnp.add, terms)
 
 
-def solve_lower(factor: Array, right: Array) -> Array:
+def solve_lower(factor: Float[Array, "... d d"], right: Array) -> Array:
     """factor⁻¹ right, for a lower triangular factor and a matrix on the right."""
     right = jnp.broadcast_to(right, (*factor.shape[:-1], right.shape[-1]))
     if factor.shape[-1] > _WRITTEN_OUT:
@@ -67,7 +76,7 @@ def invert_triangle(triangle: Array, lower: bool = False) -> Array:
     return solve_lower(triangle, identity) if lower else solve_lower(triangle.mT, identity).mT
 
 
-def cholesky(matrix: Array) -> Array:
+def cholesky(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch d d"]:
     """The lower Cholesky factor. It holds NaN if the matrix is not positive definite."""
     size = matrix.shape[-1]
     if size > _WRITTEN_OUT:
@@ -79,14 +88,14 @@ def cholesky(matrix: Array) -> Array:
     return jnp.stack(columns, axis=-1)
 
 
-def inverse_cholesky(matrix: Array) -> Array:
+def inverse_cholesky(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch d d"]:
     """The inverse of `cholesky(matrix)`."""
     size = matrix.shape[-1]
     if size <= _WRITTEN_OUT:
         return invert_triangle(cholesky(matrix), lower=True)
 
     # LAPACK stores columns first, so these transposes save it from making any.
-    def invert(one: Array) -> Array:
+    def invert(one: jax.Array) -> Array:
         factor = jax.lax.linalg.cholesky(one.mT, symmetrize_input=False)
         identity = jnp.broadcast_to(jnp.eye(size, dtype=one.dtype), one.shape)
         return jax.lax.linalg.triangular_solve(
@@ -111,7 +120,7 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     return jnp.stack([a - tangent * b, c + tangent * b], axis=-1), rotation
 
 
-def qr_triangle(columns: Array) -> Array:
+def qr_triangle(columns: Float[Array, "width n"]) -> Array:
     """The R of the QR factorisation of a matrix, which is given transposed."""
     count, length = columns.shape
     if count > _WRITTEN_OUT + 1:

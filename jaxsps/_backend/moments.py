@@ -1,52 +1,37 @@
-"""The two passes over the data behind a quadric region. Both stream over the rows."""
+"""The m perturbed Gram matrices behind a quadric region. Each way of summing streams the rows."""
 
 from collections.abc import Callable
+from typing import Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from jaxsps._backend.batching import map_chunks
 from jaxsps._backend.buckets import group_size, signed_grams
 from jaxsps._backend.devices import chunk_length
-from jaxsps._backend.linalg import qr_triangle
+from jaxsps._backend.least_squares import Window, fold_rows
 from jaxsps._backend.types import Array
-from jaxsps.perturbations import Source
-
-# window(start, count) gives that many rows of a table, transposed: shape (columns, count).
-Window = Callable[[Array, int], Array]
 
 _SHORTEST_SUMMED_BLOCK = 5
 _NARROWEST_BUCKETED = 72  # Below this width, sorting the rows costs more than it saves.
 _BUCKETED_BYTES = 2**26
 
-
-def _fold_rows(
-    step: Callable[[Array, Array, Array], Array], total: Array, window: Window, n: int, length: int
-) -> Array:
-    """Fold `step(total, rows, start)` over chunks. Rows seen before come as zeros."""
-    chunks = -(-n // length)
-    length = -(-n // chunks)
-    if chunks == 1:
-        return step(total, window(0, n), 0)
-
-    def advance(index: Array, total: Array) -> Array:
-        start = jnp.minimum(index * length, n - length)
-        fresh = start + jnp.arange(length) >= index * length
-        return step(total, jnp.where(fresh, window(start, length), 0), start)
-
-    return jax.lax.fori_loop(0, chunks, advance, total)
+Moments: TypeAlias = Float[Array, "m left right"]
 
 
-def triangle(window: Window, n: int, columns: int) -> Array:
-    """The R of the table's QR factorisation, without its Q."""
+class SignSource(Protocol):
+    """Signs for `size` rows, constant in each `block`, that can be made as they are needed."""
 
-    def absorb(factor: Array, rows: Array, _: Array) -> Array:
-        return qr_triangle(jnp.concatenate([factor.T, rows], axis=1))
-
-    # A narrow table goes in pieces too small to wake BLAS's threads, which would fight XLA's.
-    length = chunk_length(512 * columns, least=columns * (16 if columns <= 32 else 128))
-    return _fold_rows(absorb, jnp.zeros((columns, columns)), window, n, length)
+    @property
+    def m(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def block(self) -> int: ...
+    def signs(self, rows: Array) -> Array: ...
+    def signs_of(self, which: Array, rows: Array) -> Array: ...
 
 
 def _columns(table: Array, right: np.ndarray) -> Array:
@@ -54,18 +39,22 @@ def _columns(table: Array, right: np.ndarray) -> Array:
     return jnp.concatenate([table[..., right[0] : right[-2] + 1], table[..., -1:]], axis=-1)
 
 
-def _permuted_moments(window: Window, source: Source, left: np.ndarray, right: np.ndarray) -> Array:
-    table = window(0, source.rows)
-    fixed, moving = table[left], table[right].T
+def permuted_moments(
+    table: Array, permutation: Callable[[Array], Array], m: int, left: np.ndarray, right: np.ndarray
+) -> Moments:
+    """Σₜ (the `left` columns) ⊗ (the `right` columns, permuted), for a table given transposed."""
+    fixed, moving = table[left], jnp.asarray(table[right].T)
 
     def moment(which: Array) -> Array:
-        order = source.permutation(which)
-        return fixed @ moving.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        chosen = moving.at[permutation(which)]
+        return fixed @ chosen.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    return map_chunks(jax.vmap(moment), jnp.arange(source.m), chunk_length(8 * moving.size))
+    return map_chunks(jax.vmap(moment), jnp.arange(m), chunk_length(8 * moving.size))
 
 
-def _paired_moments(window: Window, source: Source, left: np.ndarray, right: np.ndarray) -> Array:
+def _paired_moments(
+    window: Window, source: SignSource, left: np.ndarray, right: np.ndarray
+) -> Array:
     """All m sums as one matrix product, in which each symmetric pair of columns enters once."""
     width = right[-1] + 1
     codes = np.minimum.outer(left, right) * width + np.maximum.outer(left, right)
@@ -76,11 +65,13 @@ def _paired_moments(window: Window, source: Source, left: np.ndarray, right: np.
         return total + products @ source.signs(start + jnp.arange(rows.shape[1]))
 
     length = chunk_length(4 * (len(pairs) + source.m), least=128)
-    sums = _fold_rows(add, jnp.zeros((len(pairs), source.m)), window, source.rows, length)
+    sums = fold_rows(add, jnp.zeros((len(pairs), source.m)), window, source.size, length)
     return jnp.moveaxis(sums[position.reshape(codes.shape)], -1, 0)
 
 
-def _blocked_moments(window: Window, source: Source, left: np.ndarray, right: np.ndarray) -> Array:
+def _blocked_moments(
+    window: Window, source: SignSource, left: np.ndarray, right: np.ndarray
+) -> Array:
     """Each block is summed once, and only then meets its m signs."""
     block, width = source.block, int(right[-1] + 1)
 
@@ -95,11 +86,13 @@ def _blocked_moments(window: Window, source: Source, left: np.ndarray, right: np
 
     length = block * chunk_length(16 * (width * (width + block) + source.m), least=32)
     zeros = jnp.zeros((source.m, len(left), len(right)))
-    return _fold_rows(add, zeros, window, source.rows, length)
+    return fold_rows(add, zeros, window, source.size, length)
 
 
-def _bucketed_moments(window: Window, source: Source, left: np.ndarray, right: np.ndarray) -> Array:
-    length = min(source.rows, max(_BUCKETED_BYTES // (8 * int(right[-1] + 1)), 2**15))
+def _bucketed_moments(
+    window: Window, source: SignSource, left: np.ndarray, right: np.ndarray
+) -> Array:
+    length = min(source.size, max(_BUCKETED_BYTES // (8 * int(right[-1] + 1)), 2**15))
     shared = group_size(length)
     groups = -(-source.m // shared)
 
@@ -116,15 +109,14 @@ def _bucketed_moments(window: Window, source: Source, left: np.ndarray, right: n
         return jax.lax.fori_loop(0, groups, add_group, total)
 
     shape = (len(left), len(right))
-    sums = _fold_rows(add, jnp.zeros((groups, shared, *shape)), window, source.rows, length)
+    sums = fold_rows(add, jnp.zeros((groups, shared, *shape)), window, source.size, length)
     return sums.reshape(-1, *shape)[: source.m]
 
 
-def perturbed_moments(window: Window, source: Source, tested: int, own: slice, width: int) -> Array:
-    """Σₜ (the first `tested` columns) ⊗ (the `own` columns and the last, perturbed), m times."""
-    left, right = np.arange(tested), np.append(np.arange(own.start, own.stop), width - 1)
-    if source.permutes:
-        return _permuted_moments(window, source, left, right)
+def signed_moments(
+    window: Window, source: SignSource, left: np.ndarray, right: np.ndarray
+) -> Moments:
+    """Σₜ sign · (the `left` columns) ⊗ (the `right` ones). Both are ranges, but for the last."""
     if source.block >= _SHORTEST_SUMMED_BLOCK:
         return _blocked_moments(window, source, left, right)
     wide = len(right) >= _NARROWEST_BUCKETED

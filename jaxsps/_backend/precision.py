@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsps._backend.blas import blas_threads_for
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.fork import require_own_threads
 
 P = ParamSpec("P")
@@ -29,6 +30,12 @@ def is_traced(*trees: Any) -> bool:
 def is_eager() -> bool:
     """Whether the running public function was called on concrete values."""
     return _EAGER.get()
+
+
+def require_host(caller: str) -> None:
+    """Refuse to trace a function that decides things from the data."""
+    if not is_eager():
+        raise InputError(f"{caller} runs on the host: call it outside jit, vmap and monte_carlo.")
 
 
 def namespace(*trees: Any) -> Any:
@@ -66,6 +73,11 @@ def for_another_thread(function: Callable[P, R]) -> Callable[P, R]:
 def to_host(tree: Any) -> Any:
     """The same tree with NumPy leaves."""
     return jax.tree.map(lambda x: np.asarray(x)[()] if _is_numbers(x) else x, tree)
+
+
+def on_host_if_eager(tree: Any) -> Any:
+    """NumPy leaves for concrete values, since slicing a JAX array compiles for each shape."""
+    return to_host(tree) if is_eager() else tree
 
 
 def _to_device(tree: Any) -> Any:

@@ -7,7 +7,7 @@ import jax
 
 from jaxsps._backend.precision import is_traced, to_host
 
-Record = TypeVar("Record")
+Tree = TypeVar("Tree")
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
@@ -15,21 +15,21 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
-def _stored(values: Any) -> Any:
+def stored(values: Any) -> Any:
     """What goes in a pickle. A JAX array would come back as float32 where x64 is off."""
     return values if is_traced(values) else to_host(values)
 
 
-def pickled_as_numpy(cls: type[Record]) -> type[Record]:
+def pickled_as_numpy(cls: type[Tree]) -> type[Tree]:
     """Make a named tuple of results pickle as a `pytree` class does."""
-    cls.__getnewargs__ = lambda self: _stored(tuple(self))  # type: ignore[attr-defined]
+    cls.__getnewargs__ = lambda self: stored(tuple(self))  # type: ignore[attr-defined]
     return cls
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
-def pytree(cls: type[Record]) -> type[Record]:
+def pytree(cls: type[Tree]) -> type[Tree]:
     """Turn a class into a frozen dataclass that is registered as a pytree."""
     inherits_repr = cls.__repr__ is not object.__repr__
     record = dataclasses.dataclass(frozen=True, eq=False, repr=not inherits_repr)(cls)
-    record.__getstate__ = lambda self: _stored(vars(self))  # type: ignore[method-assign]
+    record.__getstate__ = lambda self: stored(vars(self))  # type: ignore[method-assign]
     return jax.tree_util.register_dataclass(record)

@@ -3,13 +3,17 @@
 On the CPU, `jnp.max` of a large array can drop a NaN, or even give −inf.
 """
 
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from jaxsps._backend.types import Array
+from jaxsps._backend.types import Array, Count
 
-_LONGEST_RUNNING_TOP = 8
+_TOP = 5
+_MOST_ROWS_PASSED = 250
 _LEAST_INT = np.iinfo(np.int64).min
 
 
@@ -22,13 +26,34 @@ def largest(values: Array) -> Array:
     return jnp.max(_upward(values), axis=0)
 
 
-def _by_running_top(values: Array, q: int) -> Array:
-    def insert(top: list[Array], row: Array) -> tuple[list[Array], None]:
-        offers = [row, *(jnp.where(above < row, above, row) for above in top[:-1])]
-        return [jnp.where(kept > offer, kept, offer) for kept, offer in zip(top, offers)], None
+class _Round(NamedTuple):
+    """`found` is the answer in the columns that are `done`, and elsewhere lies above it."""
 
-    lowest = jnp.full_like(values[0], -jnp.inf)
-    return jax.lax.scan(insert, [lowest] * q, values, unroll=9 if lowest.size > 1000 else 1)[0][-1]
+    found: Array
+    done: Array
+
+
+def _by_running_top(values: Array, q: Count) -> Array:
+    """Each pass keeps the few largest values below what the pass before it reached."""
+
+    def one_pass(state: _Round) -> _Round:
+        def insert(seen: tuple[list[Array], Array], row: Array) -> tuple[Any, None]:
+            (top, passed), above = seen, row >= state.found
+            row = jnp.where(above, -jnp.inf, row)
+            offers = [row, *(jnp.where(kept < row, kept, row) for kept in top[:-1])]
+            return ([jnp.where(a > b, a, b) for a, b in zip(top, offers)], passed + above), None
+
+        none: Any = [jnp.full_like(values[0], -jnp.inf)] * _TOP, jnp.zeros_like(values[0])
+        top, passed = jax.lax.scan(insert, none, values, unroll=9 if values[0].size > 1000 else 1)[
+            0
+        ]
+        found = state.found
+        for place, value in enumerate(top):
+            found = jnp.where((q - passed > place) & ~state.done, value, found)
+        return _Round(found, state.done | (q - passed <= _TOP))
+
+    start = _Round(jnp.full_like(values[0], jnp.nan), jnp.zeros(values.shape[1:], bool))
+    return jax.lax.while_loop(lambda state: ~jnp.all(state.done), one_pass, start).found
 
 
 def _flipped(bits: Array) -> Array:
@@ -40,7 +65,7 @@ def _keys(values: Array) -> Array:
     return _flipped(jax.lax.bitcast_convert_type(jax.lax.stop_gradient(values), jnp.int64))
 
 
-def _by_bisection(values: Array, q: int) -> Array:
+def _by_bisection(values: Array, q: Count) -> Array:
     """Fix the answer's 64 bits one at a time, which unlike a sort is linear in the rows."""
     keys = _keys(values)
 
@@ -49,12 +74,21 @@ def _by_bisection(values: Array, q: int) -> Array:
         return jnp.where(jnp.sum(keys >= trial, axis=0, dtype=jnp.int32) >= q, trial, found)
 
     found = jax.lax.fori_loop(0, 64, refine, jnp.full_like(keys[0], _LEAST_INT))
-    return jnp.max(jnp.where(keys == found, values, -jnp.inf), axis=0)
+    return jax.lax.bitcast_convert_type(_flipped(found), values.dtype)
 
 
-def qth_largest(values: Array, q: int) -> Array:
-    """The q-th largest value."""
-    return (_by_running_top if q <= _LONGEST_RUNNING_TOP else _by_bisection)(_upward(values), q)
+@jax.custom_jvp
+def qth_largest(values: Float[Array, "m ..."], q: Any) -> Array:
+    """The q-th largest value. q may be traced."""
+    select = _by_running_top if len(values) <= _MOST_ROWS_PASSED else _by_bisection
+    return select(_upward(values), jnp.asarray(q))
+
+
+@qth_largest.defjvp
+def _tangent_of_chosen(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    found = qth_largest(*primals)
+    chosen = jnp.argmax(_upward(primals[0]) == found, axis=0, keepdims=True)
+    return found, jnp.take_along_axis(tangents[0], chosen, axis=0)[0]
 
 
 @jax.custom_jvp

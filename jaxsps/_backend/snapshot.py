@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxsps._backend.checks import InputError
 from jaxsps._backend.devices import on_cpu
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.jaxprs import equations, evaluate, is_jaxpr, rewritten, unwrapped
 from jaxsps._backend.lapack import calls_lapack
 from jaxsps._backend.precision import traceable

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import jaxsps
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.progress import working
 from jaxsps.cli import demo as paper
 from jaxsps.cli.cache import use_compilation_cache
@@ -74,7 +74,7 @@ Missing = Annotated[
 Decimal = Annotated[
     str | None, typer.Option(metavar=".|,", help="The decimal mark, if the file leaves it open.")
 ]
-Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
+SheetName = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Plot = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Draw to a .png, .pdf, .svg or .jpg.")
@@ -146,7 +146,7 @@ def fit(
     missing: Missing = None,
     drop_gaps: Gaps = False,
     decimal: Decimal = None,
-    sheet: Sheet = None,
+    sheet: SheetName = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
@@ -200,7 +200,7 @@ def choose_order(
     missing: Missing = None,
     drop_gaps: Gaps = False,
     decimal: Decimal = None,
-    sheet: Sheet = None,
+    sheet: SheetName = None,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 from jaxsps.data.table import Table
 
 OCTAVE_TEXT = "This is Octave's text format, which is not read: save it again with -v7."

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 
 SAMPLE_ROWS = 300
 EMPTY = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none"})

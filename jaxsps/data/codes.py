@@ -23,7 +23,7 @@ def _are_apart(codes: np.ndarray, rest: np.ndarray, ranges: float) -> np.ndarray
 
 
 def _customary(column: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    if not _is_known(ends).any():
+    if not may_hold_customary_codes(*ends) or not _is_known(ends).any():
         return ends[:0]
     levels = np.unique(column[np.isfinite(column)])
     known = _is_known(levels)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 from jaxsps.data.arrays import OCTAVE_TEXT
 from jaxsps.data.cells import SAMPLE_ROWS, bare, is_number
 from jaxsps.data.header import Layout, filled_width, find_layout, is_label

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError, whole_number
+from jaxsps._backend.checks import whole_number
+from jaxsps._backend.errors import InputError
 
 
 def lag_name(signal: str, lag: int) -> str:
@@ -28,11 +29,9 @@ def per_input(name: str, value: Any, inputs: Sequence[str], least: int) -> tuple
 
 
 @dataclasses.dataclass(frozen=True)
-class Dynamics:
-    """A y = Σ (B/F) u + offset + (C/D) e. With a `pole`, B is a sum of basis functions."""
+class Orders:
+    """The orders and delays of A y = Σ (B/F) u + offset + (C/D) e, and where each sits in θ."""
 
-    output: str
-    inputs: tuple[str, ...]
     nb: tuple[int, ...]
     delay: tuple[int, ...]
     offset: bool
@@ -40,7 +39,6 @@ class Dynamics:
     nc: int = 0
     nd: int = 0
     nf: tuple[int, ...] = ()
-    pole: float | complex | None = None
 
     def _part(self, which: int) -> slice:
         sizes = (self.na, *self.nb, self.nc, self.nd, *(self.nf or (0,) * len(self.nb)))
@@ -69,6 +67,20 @@ class Dynamics:
     def f(self, which: int) -> slice:
         """Where the coefficients of one input's F are in θ."""
         return self._part(3 + len(self.nb) + which)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Dynamics(Orders):
+    """The orders with the signals' names. With a `pole`, B is a sum of basis functions."""
+
+    output: str
+    inputs: tuple[str, ...]
+    pole: float | complex | None = None
+
+    @property
+    def orders(self) -> Orders:
+        """The part that kernels are compiled for."""
+        return Orders(self.nb, self.delay, self.offset, self.na, self.nc, self.nd, self.nf)
 
     def term_name(self, which: int, term: int) -> str:
         """The name of one input's term, counted from 0."""

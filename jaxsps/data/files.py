@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 from jaxsps.data.arrays import read_matlab, read_numpy
 from jaxsps.data.cells import SAMPLE_ROWS
 from jaxsps.data.delimited import read_delimited

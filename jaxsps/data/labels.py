@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxsps._backend.checks import InputError, finite_array, vectors
+from jaxsps._backend.checks import finite_array, vectors
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.types import Array
 from jaxsps.data.frames import as_frame
 

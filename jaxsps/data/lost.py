@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 from jaxsps.data.codes import error_codes, may_hold_customary_codes
 from jaxsps.data.signals import Signal
 from jaxsps.data.wording import Wording
@@ -29,7 +29,7 @@ def mark_lost(
 ) -> Signal:
     """With `drop`, the signal with NaN for each lost sample. Otherwise the first is an error."""
     values = signal.values
-    low, high = values.min(), values.max()
+    low, high = float(values.min()), float(values.max())
     if not -np.inf < low <= high < np.inf:
         _require_finite(label, signal, drop, wording)
     if not is_response and not may_hold_customary_codes(low, high):

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError, one_of
+from jaxsps._backend.checks import one_of
+from jaxsps._backend.errors import InputError
 from jaxsps.data.cells import SAMPLE_ROWS, CellError, Parsed, decimal_mark, parse_column
 from jaxsps.data.clock import experiments_in_order
 from jaxsps.data.files import read_table

@@ -7,9 +7,10 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError, one_of, positive_number
+from jaxsps._backend.checks import one_of, positive_number, whole_number
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import is_traced
-from jaxsps._backend.types import Array
+from jaxsps._backend.types import Array, Count
 from jaxsps.data.clock import Timebase
 from jaxsps.data.labels import in_named_order
 from jaxsps.data.lost import mark_lost
@@ -30,6 +31,7 @@ class Record:
     signals: Mapping[str, Signal]
     timebase: Timebase
     drop: bool
+    length: Count | None = None
 
     @property
     def y(self) -> Signal:
@@ -44,6 +46,23 @@ class Record:
     def get(self, label: str) -> Signal | None:
         """A signal that may be absent."""
         return self.signals.get(label)
+
+    def first(self, length: Any) -> "Record":
+        """The first samples alone. A traced `length` is kept, for the models to mask the rest."""
+        if length is None or is_traced(length):
+            return dataclasses.replace(self, length=length)
+        count = whole_number("length", np.asarray(length)[()], 1)
+        lengths = np.diff(np.minimum(np.cumsum([0, *self.y.lengths]), count)).tolist()
+        if sum(lengths) < count:
+            raise InputError(
+                f"length={count} is past the record's {sum(lengths)} samples: lower it."
+            )
+        kept = tuple(filter(None, lengths))
+        signals = {
+            label: dataclasses.replace(one, values=one.values[:count], lengths=kept)
+            for label, one in self.signals.items()
+        }
+        return dataclasses.replace(self, signals=signals)
 
     def for_each_output(self, build: Callable[["Record"], Built]) -> Built | Any:
         """The model of the one output, or a tuple with a model for each."""

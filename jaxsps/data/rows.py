@@ -56,6 +56,10 @@ class Rows:
             done += stop - start
         return Rows(tuple(runs))
 
+    def samples(self) -> np.ndarray:
+        """For each row, its sample in the whole record."""
+        return np.concatenate([np.arange(run.start, run.stop) for run in self.runs])
+
     def ages(self) -> np.ndarray:
         """For each row, how many rows of its run come before it."""
         return np.concatenate([np.arange(run.stop - run.start) for run in self.runs])

@@ -7,7 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsps._backend.checks import InputError, real_array
+from jaxsps._backend.checks import real_array
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import namespace
 from jaxsps._backend.types import Array
 from jaxsps.data.cells import CellError, parse_column

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 from jaxsps.data.cells import SAMPLE_ROWS, CellError, label_and_unit, parse_column
 
 SAMPLES, UNSTATED = "sample", "time unit"

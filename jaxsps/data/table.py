@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 from jaxsps.data.cells import label_and_unit
 from jaxsps.data.header import Layout, is_label
 

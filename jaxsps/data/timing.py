@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError
 from jaxsps._backend.devices import require_memory
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import is_traced, namespace
 from jaxsps.data.clock import (
     Timebase,
@@ -103,7 +103,7 @@ def _read_clock(signals: Mapping[str, Signal], wording: Wording) -> _Clock | Non
     # Traced rows cannot be compared, so each counts as different from all the others.
     y, *others = (rows if is_traced(one.values) else one.values for one in every)
     times = np.concatenate([one.times for one in known])
-    return _Clock(times, known[0].unit, np.hstack([y[:, :0], *others]), y, wording)
+    return _Clock(times, known[0].unit, np.hstack([y[:, :0], *others]), np.asarray(y), wording)
 
 
 def _arrange(clock: _Clock, lengths: tuple[int, ...], drop: bool) -> tuple[list[np.ndarray], float]:

@@ -1,15 +1,14 @@
 """Data Perturbation, with permutations."""
 
+import dataclasses
 from typing import Any
 
 from jaxsps._backend.precision import public
-from jaxsps.methods.common import draw, region
-from jaxsps.methods.rebuilt import rebuilt_region, require_open_loop
+from jaxsps.methods.draw import draw
+from jaxsps.methods.rebuilt import rebuilt_region
 from jaxsps.models.base import Model
-from jaxsps.models.regression import Regression
 from jaxsps.perturbations import Perturbation
-from jaxsps.sets.base import Region
-from jaxsps.sets.quadric.setup import make_quadrics
+from jaxsps.sets.region import Region
 
 
 @public
@@ -33,20 +32,23 @@ def dp(
 
     The arguments are those of `sps`; `perturbation` takes `Permutations`, and `block` must be 1.
 
+    Returns:
+        A `Region`. See Kolumbán, Vajk and Schoukens (2015).
+
     Example:
         >>> jaxsps.dp(jaxsps.fir(u, y, 2, offset=True), key=0)
         Region(DP, 95% exact, m=100, 197 rows; u[t-1], u[t-2])
     """
-    drawn = draw(model, key, perturbation, confidence, m, block, permutes=True)
-    require_open_loop("dp", model)
-    if not isinstance(model, Regression) or model.past_outputs:
-        return rebuilt_region("DP", model, drawn)
-    regressors, outputs = model.regressors, model.outputs
-    names, precision = model.names, model.precision
-    if model.dynamics and model.dynamics.offset:
-        regressors, names, precision = regressors[:, :-1], names[:-1], precision[:-1]
-        table = Table(regressors - regressors.mean(axis=0), outputs - outputs.mean())
-    else:
-        table = Table(regressors, outputs)
-    test = make_quadrics(table, precision, drawn.source, drawn.q, names)
-    return region("DP", model, test, drawn)
+    drawn = draw(model, key, perturbation, confidence, m, block, permute=True)
+    model.require_open_loop("dp")
+    if (linear := drawn.model.regression()) is None or linear.past_outputs:
+        return rebuilt_region("DP", drawn)
+    if linear.dynamics and linear.dynamics.offset:
+        linear = dataclasses.replace(
+            linear,
+            regressors=linear.centred(linear.regressors[:, :-1]),
+            outputs=linear.centred(linear.outputs),
+            names=linear.names[:-1],
+            precision=linear.precision[:-1],
+        )
+    return drawn.region("DP", drawn.quadrics(linear.design(drawn.randomisation.size), linear.names))

@@ -6,19 +6,19 @@ import jax.numpy as jnp
 
 from jaxsps._backend.precision import public
 from jaxsps._backend.pytree import pytree
-from jaxsps._backend.types import Array
-from jaxsps.methods.common import draw, region
+from jaxsps._backend.types import Ranks, Thetas
+from jaxsps.methods.draw import draw
 from jaxsps.methods.products import ENERGY, Products, correlations, product_fields
 from jaxsps.models.base import Model, require_model
 from jaxsps.perturbations import Perturbation
-from jaxsps.sets.base import Region
+from jaxsps.sets.region import Region
 
 
 @pytree
 class SeparateCorrelations(Products):
     """Each correlation is ranked alone, and the rank farthest from the middle stands for all."""
 
-    def ranks(self, thetas: Array) -> Array:
+    def ranks(self, thetas: Thetas) -> Ranks:
         sums = self.sums(thetas)
         energy = sums.pop(ENERGY)[0]
         ranks = jnp.stack(
@@ -53,6 +53,9 @@ def lscr(
 
     The arguments are those of `spcr`. m defaults to the smallest from 100 up that makes q whole.
 
+    Returns:
+        A `Region`. See Campi and Weyer (2005).
+
     Example:
         >>> jaxsps.lscr(jaxsps.fir(u, y, 2), noise_lags=0, input_lags=2, key=0)
         Region(LSCR, 95% at least, m=160, 197 rows; u[t-1], u[t-2])
@@ -60,6 +63,5 @@ def lscr(
     require_model(model)
     terms = [term._replace(signs=(0,)) for term in correlations(model, noise_lags, input_lags)]
     drawn = draw(model, key, perturbation, confidence, m, block, tails=2 * len(terms))
-    band = (drawn.q + 1, drawn.source.m - drawn.q)
-    test = SeparateCorrelations(**product_fields(model, drawn.source, band, terms, input_lags))
-    return region("LSCR", model, test, drawn, "exact" if len(terms) == 1 else "at least")
+    test = SeparateCorrelations(**product_fields(drawn, terms, input_lags))
+    return drawn.region("LSCR", test, "exact" if len(terms) == 1 else "at least")

@@ -1,5 +1,6 @@
 """Signed sums over time of products of noise and input lags: the parts of SPCR and LSCR."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -8,19 +9,24 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from jaxsps._backend.checks import InputError, whole_number
+from jaxsps._backend.batching import Batching
+from jaxsps._backend.checks import whole_number
 from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.filters import shifted
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.linalg import invert_triangle, safe_norm
+from jaxsps._backend.padding import pad_rows
+from jaxsps._backend.precision import namespace
 from jaxsps._backend.pytree import pytree, static
-from jaxsps._backend.types import Array
+from jaxsps._backend.types import Array, Columns, Thetas
+from jaxsps.methods.draw import Draw
 from jaxsps.models.base import Model
-from jaxsps.models.custom import Custom
-from jaxsps.models.regression import Regression
-from jaxsps.perturbations import Source
-from jaxsps.sets.searched.base import General, general_fields
+from jaxsps.models.equations import Equations
+from jaxsps.perturbations import Randomisation
+from jaxsps.sets.searched.base import SearchedSet
 
 _MOST_MONOMIALS = 256
 _MOST_CORRELATIONS = 40
@@ -37,23 +43,10 @@ class Term(NamedTuple):
 ENERGY = Term((0, 0))
 
 
-def _input_signal(model: Model) -> tuple[Array | None, Sequence[int]]:
-    """The signal that is independent of the noise, and the first lag of each column."""
-    if isinstance(model, Custom):
-        return model.inputs, [model.delay] * (0 if model.inputs is None else model.inputs.shape[1])
-    if model.dynamics is None:
-        assert isinstance(model, Regression)
-        signal = model.regressors if model.instruments is None else model.instruments
-        return signal, [0] * signal.shape[1]
-    if model.reference is not None:
-        return model.reference, [min(model.dynamics.delay)] * model.reference.shape[1]
-    return model.inputs, model.dynamics.delay
-
-
 def correlations(model: Model, noise_lags: int, input_lags: int) -> list[Term]:
     """WₜWₜ₋ᵣ for r = 1 … noise_lags, then WₜUₜ₋ₛ for `input_lags` lags of each input."""
     k, lags = whole_number("noise_lags", noise_lags), whole_number("input_lags", input_lags)
-    signal, delays = _input_signal(model)
+    signal, delays = model.exogenous()
     if lags and signal is None:
         raise InputError("input_lags needs the input: pass u to custom, or set input_lags=0.")
     if not 0 < k + lags * len(delays) <= _MOST_CORRELATIONS or max(k, lags) >= len(model.rows):
@@ -81,7 +74,7 @@ def _expand(factors: Sequence[Array]) -> Array:
     return product
 
 
-def _summed(term: Term, inputs: Array, signs: Array, noise: Array) -> Array:
+def _summed(term: Term, inputs: Columns, signs: Array, noise: Any) -> Array:
     """A term's sums, given its noise part (n, k): shape (m, k), or (1, k) if no sign enters."""
     weighted = math.prod((inputs[:, column, None] for column in term.inputs), start=noise)
     rolled = (jnp.roll(signs, lag, axis=1) if lag else signs for lag in term.signs)
@@ -89,29 +82,27 @@ def _summed(term: Term, inputs: Array, signs: Array, noise: Array) -> Array:
 
 
 @pytree
-class Products(General):
+class Products(SearchedSet):
     """A test built from `terms`.
 
     Where the noise is linear in θ, each sum is a polynomial in z. Its `coefficients` are then
     found once, and a candidate costs nothing that grows with n.
     """
 
-    model: Model | None
-    inputs: Array | None
-    signs: Array | None
-    whiten: Array
+    equations: Equations | None
+    inputs: Any
+    signs: Any
+    whiten: Float[Array, "d d"]
     coefficients: list[Array] | None
     terms: tuple[Term, ...] = static()
 
-    def chunk(self) -> int:
-        rows = 0 if self.model is None else len(self.model.rows)
+    def batching(self) -> Batching:
+        rows = 0 if self.equations is None else len(self.equations.outputs)
         # A product with the m × n signs needs enough columns to repay reading them.
-        return chunk_length(32 * (self.m * len(self.terms) + 4 * rows), least=32)
+        chunk = chunk_length(32 * (self.m * len(self.terms) + 4 * rows), least=32)
+        return Batching(chunk, 4 if rows else 64)
 
-    def chunks_a_call(self) -> int:
-        return 64 if self.model is None else 4
-
-    def sums(self, thetas: Array) -> dict[Term, Array]:
+    def sums(self, thetas: Thetas) -> dict[Term, Array]:
         """Each term for each candidate: shape (m, count), or (1, count) if no sign enters."""
         if self.coefficients is not None:
             z = self.whiten @ (thetas - self.estimate).T
@@ -121,65 +112,55 @@ class Products(General):
                 @ math.prod(x[j] for j in np.array(_monomials(len(x), len(term.noise))).T)
                 for term, part in zip(self.terms, self.coefficients)
             }
-        assert self.model is not None
-        noise = jax.vmap(self.model.noise, out_axes=1)(thetas) / self.unit
-        ages = self.model.rows.ages()
+        assert self.equations is not None
+        noise, ages = jax.vmap(self.equations.noise, out_axes=1)(thetas), self.equations.ages
+        lagged = functools.partial(shifted, noise / self.noise_scale, ages=ages)
         return {
-            term: _summed(
-                term,
-                self.inputs,
-                self.signs,
-                math.prod(shifted(noise, lag, ages) for lag in term.noise),
-            )
+            term: _summed(term, self.inputs, self.signs, math.prod(map(lagged, term.noise)))
             for term in self.terms
         }
 
 
-@kernel("terms", "input_lags")
+@kernel("terms")
 def _prepare(
-    model: Model, source: Source, place: list[Array], terms: tuple[Term, ...], input_lags: int
+    model: Equations,
+    randomisation: Randomisation,
+    inputs: Columns,
+    fields: Any,
+    terms: tuple[Term, ...],
 ) -> dict[str, Any]:
-    estimate, unwhiten, unit = place
-    (signal, delays), ages = _input_signal(model), model.rows.ages()
-
-    def lagged(column: Array, lag: int) -> Array:
-        on_rows = model.inputs is None
-        return shifted(column, lag, ages) if on_rows else model.rows.lag(column, lag)
-
-    inputs = jnp.zeros((len(ages), 0))
-    if signal is not None and input_lags:
-        lags = itertools.product(enumerate(delays), range(input_lags))
-        inputs = jnp.stack([lagged(signal[:, j], first + lag) for (j, first), lag in lags], axis=1)
-        inputs /= jnp.maximum(safe_norm(inputs) / len(ages) ** 0.5, 1e-300)
-    signs, whiten = source.table(), invert_triangle(unwhiten)
-    degree = max(len(term.noise) for term in terms)
-    size = math.comb(len(estimate) + degree, degree)
-    if not isinstance(model, Regression) or size > min(_MOST_MONOMIALS, len(ages)):
-        return {
-            "model": model,
-            "inputs": inputs,
-            "signs": signs,
-            "whiten": whiten,
-            "coefficients": None,
-        }
-    forms = jnp.column_stack([-model.regressors @ unwhiten, model.noise(estimate)]) / unit
+    estimate, unwhiten, signs = fields["estimate"], fields["unwhiten"], randomisation.table()
+    inputs = inputs * (jnp.arange(len(inputs)) < randomisation.count)[:, None]
+    if inputs.size:
+        inputs /= jnp.maximum(safe_norm(inputs) / jnp.sqrt(randomisation.count), 1e-300)
+    by_row = {"equations": model, "inputs": inputs, "signs": signs}
+    own: dict[str, Any] = {**by_row, "whiten": invert_triangle(unwhiten), "coefficients": None}
+    degree, slopes = max(len(term.noise) for term in terms), model.slopes()
+    if slopes is None or math.comb(len(estimate) + degree, degree) > min(
+        _MOST_MONOMIALS, len(slopes)
+    ):
+        return own
+    forms = jnp.column_stack([-slopes @ unwhiten, model.noise(estimate)]) / fields["noise_scale"]
     coefficients = [
-        _summed(term, inputs, signs, _expand([shifted(forms, lag, ages) for lag in term.noise]))
+        _summed(term, inputs, signs, _expand([shifted(forms, k, model.ages) for k in term.noise]))
         for term in terms
     ]
-    return {
-        "model": None,
-        "inputs": None,
-        "signs": None,
-        "whiten": whiten,
-        "coefficients": coefficients,
-    }
+    return {**own, **dict.fromkeys(by_row), "coefficients": coefficients}
 
 
-def product_fields(
-    model: Model, source: Source, band: tuple[int, int], terms: Sequence[Term], input_lags: int
-) -> dict[str, Any]:
+def product_fields(drawn: Draw, terms: Sequence[Term], input_lags: int) -> dict[str, Any]:
     """The fields of `Products`. The noise's `ENERGY` is always among its terms."""
-    fields, distinct = general_fields(model, source, band), tuple(dict.fromkeys([ENERGY, *terms]))
-    place = [fields["estimate"], fields["unwhiten"], fields["unit"]]
-    return {**fields, **_prepare(model, source, place, distinct, input_lags), "terms": distinct}
+    model, fields, distinct = drawn.model, drawn.searched(), tuple(dict.fromkeys([ENERGY, *terms]))
+    signal: Any
+    signal, delays = model.exogenous()
+    lags = itertools.product(enumerate(delays), range(input_lags))
+    columns = [
+        shifted(signal[:, j], first + lag, model.rows.ages())
+        if model.inputs is None
+        else model.rows.lag(signal[:, j], first + lag)
+        for (j, first), lag in lags
+    ]
+    inputs = namespace(columns).column_stack([np.zeros((len(model.rows), 0)), *columns])
+    padded = pad_rows(inputs, drawn.rowwise.size)
+    own = _prepare(drawn.equations, drawn.rowwise, padded, fields, distinct)
+    return {**fields, **own, "terms": distinct}

@@ -1,67 +1,41 @@
 """The rank test with the user's own evaluation function."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxsps._backend.checks import InputError, whole_number
-from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.checks import whole_number
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import public
-from jaxsps._backend.pytree import pytree
+from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.snapshot import Snapshot, vector_function
-from jaxsps._backend.types import Array
-from jaxsps.methods.common import Draw, region
-from jaxsps.methods.rebuilt import perturbations_among
-from jaxsps.models.base import Model, require_model
-from jaxsps.models.invertible import Invertible
-from jaxsps.perturbations import (
-    Permutations,
-    Perturbation,
-    Source,
-    given_size,
-    make_source,
-    rejected_ranks,
-)
-from jaxsps.sets.base import Region
-from jaxsps.sets.searched.base import General, general_fields
-
-_SCALE_SAMPLE = 16
+from jaxsps._backend.types import Array, Scalar, Series, Theta
+from jaxsps.methods.draw import draw
+from jaxsps.models.base import Model
+from jaxsps.perturbations import Permutations, Perturbation, given_size, rejected_ranks
+from jaxsps.sets.region import Region
+from jaxsps.sets.searched.statistic import StatisticSet
 
 
 @pytree
-class OwnStatistic(General):
-    """Zᵢ = statistic(perturbed noise, θ)."""
+class OwnStatistic(StatisticSet):
+    """The user's function, which is traced for the record's own length."""
 
-    model: Model
-    source: Source
-    drawn: Array
-    statistic: Snapshot
+    function: Snapshot
+    rows: int = static()
 
-    def chunk(self) -> int:
-        return chunk_length(8 * self.m * self.source.rows)
-
-    def ranks(self, thetas: Array) -> Array:
-        def values(theta: Array) -> tuple[Array, Array]:
-            noise = self.model.noise(theta)
-            copies = jnp.concatenate([noise[None], self.source.apply(self.drawn, noise)])
-            energy = jnp.sum((noise / self.unit) ** 2)
-            return jax.vmap(self.statistic, (0, None))(copies, theta), energy
-
-        z, energy = jax.vmap(values, out_axes=(1, 0))(thetas)
-        # The statistic's scale is unknown. A quartile is neither a zero nor an overflow.
-        sizes = jnp.sort(jnp.nan_to_num(jnp.abs(z[:_SCALE_SAMPLE]), posinf=0), axis=0)
-        return self.rank_values(z[0], z[1:], sizes[3 * len(sizes) // 4] / 100, energy)
+    def statistic(self, noise: Series, theta: Theta) -> Scalar:
+        return self.function(noise[: self.rows], theta)
 
 
-def _band(ranks: Any, confidence: float | None, m: int | None) -> tuple[int, int, int]:
+def _accepted(ranks: Any, confidence: float | None, m: int | None) -> tuple[int, int, int]:
     if ranks is None:
         m, q = rejected_ranks(0.95 if confidence is None else confidence, m)
         return m, 1, m - q
     if confidence is not None:
-        raise InputError("Give ranks or confidence, not both: the band sets the confidence.")
+        raise InputError("Give ranks or confidence, not both: the ranks set the confidence.")
     m = 100 if m is None else whole_number("m", m, 2)
     if np.shape(ranks) == (2,):
         h, k = (whole_number("Each of ranks", end, 1) for end in ranks)
@@ -92,10 +66,13 @@ def rank_test(
 
     Args:
         statistic: `statistic(w, theta)`, in JAX, from noise of shape (n,) to a number.
-        ranks: the band (h, k). By default it is (1, m − q), from `confidence`, which is 0.95.
+        ranks: the limits (h, k). By default it is (1, m − q), from `confidence`, which is 0.95.
         permute: permute the noise, as `dp` does, instead of flipping its signs.
 
     The other arguments are those of `sps`.
+
+    Returns:
+        A `Region`. See Carè, Csáji, Campi and Weyer (2018).
 
     Example:
         >>> import jax.numpy as jnp
@@ -103,16 +80,11 @@ def rank_test(
         >>> jaxsps.rank_test(level, lambda w, theta: jnp.median(w), ranks=(6, 95), key=0)
         Region(rank test, 90% exact, m=100, 200 rows; x)
     """
-    require_model(model)
-    m, h, k = _band(ranks, confidence, given_size(perturbation, m))
-    n, permutes = len(model.rows), permute or isinstance(perturbation, Permutations)
-    source = make_source(key, perturbation, m, n, block, permutes)
-    tested = model.tested if isinstance(model, Invertible) else None
-    test = OwnStatistic(
-        **general_fields(model, source, (h, k)),
-        model=model,
-        source=source,
-        drawn=perturbations_among(source, tested),
-        statistic=vector_function("statistic(w, theta)", statistic, (n, len(model.names)), ()),
+    m, h, k = _accepted(ranks, confidence, given_size(perturbation, m))
+    permute = permute or isinstance(perturbation, Permutations)
+    drawn = draw(model, key, perturbation, (k - h + 1) / m, m, block, permute=permute)
+    drawn, sizes = dataclasses.replace(drawn, ranks=(h, k)), (len(model.rows), len(model.names))
+    function = vector_function("statistic(w, theta)", statistic, sizes, ())
+    return drawn.region(
+        "rank test", drawn.evaluated_by(OwnStatistic, function=function, rows=sizes[0])
     )
-    return region("rank test", model, test, Draw(source, m - k, (k - h + 1) / m))

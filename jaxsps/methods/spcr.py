@@ -2,15 +2,15 @@
 
 from typing import Any
 
+from jaxsps._backend.elimination import inverse_quadratic_form
 from jaxsps._backend.precision import public
 from jaxsps._backend.pytree import pytree, static
-from jaxsps._backend.types import Array
-from jaxsps.methods.common import draw, region
+from jaxsps._backend.types import Ranks, Thetas
+from jaxsps.methods.draw import draw
 from jaxsps.methods.products import ENERGY, Products, Term, correlations, product_fields
 from jaxsps.models.base import Model
 from jaxsps.perturbations import Perturbation
-from jaxsps.sets.base import Region
-from jaxsps.sets.searched.base import explained
+from jaxsps.sets.region import Region
 
 
 def _times(one: Term, other: Term) -> Term:
@@ -28,10 +28,10 @@ class StackedCorrelations(Products):
 
     stacked: tuple[Term, ...] = static()
 
-    def ranks(self, thetas: Array) -> Array:
+    def ranks(self, thetas: Thetas) -> Ranks:
         sums = self.sums(thetas)
         gram = [[sums[_times(one, other)] for other in self.stacked] for one in self.stacked]
-        values = explained(gram, [sums[term] for term in self.stacked])
+        values = inverse_quadratic_form(gram, [sums[term] for term in self.stacked])
         return self.rank_values(values[0], values[1:], 1.0, sums[ENERGY][0])
 
 
@@ -61,6 +61,9 @@ def spcr(
 
     The other arguments are those of `sps`.
 
+    Returns:
+        A `Region`. See Carè, Csáji, Campi and Weyer (2018).
+
     Example:
         >>> region = jaxsps.spcr(jaxsps.arx(u, y, 1, 2), noise_lags=1, input_lags=2, key=0)
         >>> jaxsps.contains(region, [[0, 0.75, -0.3], [0.5, 0.75, -0.3]]).tolist()
@@ -73,7 +76,7 @@ def spcr(
         for term in correlations(model, noise_lags, input_lags)
     )
     terms = [*stacked, *(_times(one, other) for one in stacked for other in stacked)]
-    fields = product_fields(model, drawn.source, drawn.band, terms, input_lags)
+    fields = product_fields(drawn, terms, input_lags)
     exact = block == 1 or noise_lags == 0 or len(stacked) == 1
     test = StackedCorrelations(**fields, stacked=stacked)
-    return region("SPCR", model, test, drawn, "exact" if exact else "approximate")
+    return drawn.region("SPCR", test, "exact" if exact else "approximate")

@@ -2,42 +2,26 @@
 
 from typing import Any
 
-from jaxsps._backend.checks import InputError
-from jaxsps._backend.devices import require_memory
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import public
-from jaxsps.methods.common import Draw, draw, region
-from jaxsps.methods.rebuilt import rebuilt_region, require_open_loop
+from jaxsps.methods.draw import Draw, draw
+from jaxsps.methods.rebuilt import rebuilt_region
 from jaxsps.models.base import Model
 from jaxsps.models.instruments import with_instruments
-from jaxsps.models.regression import Regression
 from jaxsps.perturbations import Perturbation
-from jaxsps.sets.base import Region
-from jaxsps.sets.quadric.setup import make_quadrics
+from jaxsps.sets.region import Region
 
 
-def _regression(method: str, model: Model) -> Regression:
-    if not isinstance(model, Regression):
+def _quadric_region(method: str, drawn: Draw, extra: bool = False) -> Region:
+    if (model := drawn.model.regression()) is None:
         raise InputError(
             f"{method} needs a model that is linear in θ (linear, fir, laguerre, kautz or arx): "
             "use sps for this one."
         )
-    if model.instruments is None and model.regressors_hold_noise:
-        n, columns = len(model.rows), len(model.names) + len(model.extra_names)
-        require_memory(
-            56 * n * (columns + 2),
-            f"Making instruments of {n:,} rows and {columns:,} columns",
-            "use fewer rows or parameters",
-        )
-    return with_instruments(model)
-
-
-def _quadric_region(method: str, model: Regression, drawn: Draw, extra: bool = False) -> Region:
-    table = Table(
-        model.regressors, model.outputs, model.extra if extra else None, model.instruments
-    )
-    extra_names = model.extra_names if extra else ()
-    test = make_quadrics(table, model.precision, drawn.source, drawn.q, model.names, extra_names)
-    return region(method, model, test, drawn)
+    if extra and not model.extra_names:
+        raise InputError("ud_sps needs extra columns: build the model with extra=1, or a matrix.")
+    design = with_instruments(model).design(drawn.randomisation.size, extra)
+    return drawn.region(method, drawn.quadrics(design, model.names, model.extra_names * extra))
 
 
 @public
@@ -66,15 +50,18 @@ def sps(
         m: how many sums are ranked; by default the smallest that fits from 100 up.
         block: use one sign for this many rows. It stays exact, and resists correlated noise.
 
+    Returns:
+        A `Region`. See Csáji, Campi and Weyer (2015).
+
     Example:
         >>> jaxsps.sps(jaxsps.fir(u, y, 2), key=0, confidence=0.9)
         Region(SPS, 90% exact, m=100, 197 rows; u[t-1], u[t-2])
     """
     drawn = draw(model, key, perturbation, confidence, m, block)
-    require_open_loop("sps", model)
-    if isinstance(model, Regression) and not model.past_outputs:
-        return _quadric_region("SPS", model, drawn)
-    return rebuilt_region("SPS", model, drawn)
+    model.require_open_loop("sps")
+    if (linear := model.regression()) and not linear.past_outputs:
+        return _quadric_region("SPS", drawn)
+    return rebuilt_region("SPS", drawn)
 
 
 @public
@@ -94,12 +81,12 @@ def ud_sps(
     from `sps` instead, since a nearly empty region looks like precision.
 
     An ARX model is tested with instruments, as in `iv_sps`. The arguments are those of `sps`.
+
+    Returns:
+        A `Region`. See Carè, Campi, Csáji and Weyer (2021).
     """
     drawn = draw(model, key, perturbation, confidence, m, block)
-    regression = _regression("ud_sps", model)
-    if not regression.extra_names:
-        raise InputError("ud_sps needs extra columns: build the model with extra=1, or a matrix.")
-    return _quadric_region("UD-SPS", regression, drawn, extra=True)
+    return _quadric_region("UD-SPS", drawn, extra=True)
 
 
 @public
@@ -118,9 +105,12 @@ def iv_sps(
     input alone, or in closed loop by the reference; those rows are then not tested. With weak
     instruments the region is unbounded. The arguments are those of `sps`.
 
+    Returns:
+        A `Region`. See Csáji, Campi and Weyer (2015) for the test.
+
     Example:
         >>> jaxsps.iv_sps(jaxsps.arx(u, y, na=1, nb=2), key=0)
         Region(IV-SPS, 95% exact, m=100, 197 rows; y[t-1], u[t-1], u[t-2])
     """
     drawn = draw(model, key, perturbation, confidence, m, block)
-    return _quadric_region("IV-SPS", _regression("iv_sps", model), drawn)
+    return _quadric_region("IV-SPS", drawn)

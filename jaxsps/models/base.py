@@ -1,26 +1,60 @@
 """What every model has."""
 
-from typing import Any
+import abc
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
 
-from jaxsps._backend.checks import InputError
-from jaxsps._backend.precision import EPSILON
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from jaxsps._backend.errors import InputError
+from jaxsps._backend.padding import empty_table, padded_size
+from jaxsps._backend.precision import is_traced, on_host_if_eager
 from jaxsps._backend.pytree import pytree, static
-from jaxsps._backend.types import Array
+from jaxsps._backend.types import Array, Count, Series
 from jaxsps.data.clock import Timebase
 from jaxsps.data.dynamics import Dynamics
+from jaxsps.data.record import Record
 from jaxsps.data.rows import Rows
+from jaxsps.data.signals import Signal
+from jaxsps.models.design import Fit
+from jaxsps.models.equations import Equations
+
+if TYPE_CHECKING:
+    from jaxsps.models.regression import Regression
+
+
+class State(StrEnum):
+    """A state that prints as its string, and equals it."""
+
+    __repr__ = str.__repr__
+
+
+class Guarantee(State):
+    """How often a region holds the true θ, if the model and the noise assumptions are right."""
+
+    EXACT = "exact"
+    AT_LEAST = "at least"
+    APPROXIMATE = "approximate"
+
+    def weakened(self, other: "Guarantee") -> "Guarantee":
+        """The weaker of the two."""
+        return max(self, other, key=list(Guarantee).index)
 
 
 @pytree
-class Model:
+class Model(abc.ABC):
     """Data, and a way to recover the noise from them for any θ.
 
     Attributes:
-        outputs: y at each row, shape (n,).
-        inputs: the whole input record, shape (samples, inputs), with gaps as zeros; or None.
+        outputs: y at each row.
+        inputs: the whole input record, with gaps as zeros; or None.
         reference: likewise the reference of a closed loop; or None.
         precision: from the dtypes that the data came in, the rounding unit of each parameter's
-            term and then of y, shape (d + 1,).
+            term and then of y.
+        in_use: with a traced `length`, how many rows count; otherwise None.
         names: the name of each parameter.
         rows: which samples the rows are.
         dynamics: orders and delays; None for `linear` and `custom`.
@@ -28,42 +62,72 @@ class Model:
         timebase: the sample time `dt`, and its `unit`.
     """
 
-    outputs: Array
-    inputs: Array | None
-    reference: Array | None
-    precision: Array
+    outputs: Series
+    inputs: Float[Array, "samples inputs"] | None
+    reference: Float[Array, "samples references"] | None
+    precision: Float[Array, " d+1"]
+    in_use: Count | None
     names: tuple[str, ...] = static()
     rows: Rows = static()
     dynamics: Dynamics | None = static()
-    guarantee: str = static()
+    guarantee: Guarantee = static()
     timebase: Timebase = static()
+
+    @abc.abstractmethod
+    def equations(self, size: int) -> Equations:
+        """What kernels see of the model: arrays alone, padded to this many rows."""
+
+    def padded_size(self, tight: bool) -> int:
+        """The number of rows to pad to."""
+        return padded_size(len(self.rows), tight)
+
+    @property
+    def count(self) -> Count:
+        """How many rows count."""
+        return np.array(len(self.rows)) if self.in_use is None else self.in_use
 
     @property
     def dt(self) -> float:
         """The sample time: as given, or from the record's time stamps, or else 1."""
         return self.timebase.dt
 
-    def noise(self, theta: Array) -> Array:
-        """The noise that θ implies, shape (n,), with zeros in rows that are not tested."""
-        raise NotImplementedError
+    def noise(self, theta: Array) -> Series:
+        """The noise that θ implies, with zeros in rows that are not tested."""
+        return self.equations(len(self.rows)).noise(theta)
+
+    def exogenous(self) -> tuple[Array | None, Sequence[int]]:
+        """The signal that is independent of the noise, and the first lag of each of its columns."""
+        assert self.dynamics is not None
+        if self.reference is None:
+            return self.inputs, self.dynamics.delay
+        return self.reference, [min(self.dynamics.delay)] * self.reference.shape[1]
+
+    def require_open_loop(self, method: str) -> None:
+        """Refuse regressors that depend on the noise in a way that cannot be rebuilt."""
+        if self.reference is not None:
+            raise InputError(f"{method} would not be exact on closed-loop data: use iv_sps.")
+
+    def require_identifiable(self, fit: Fit) -> None:
+        """Refuse parameters that no data of this kind could tell apart. A search needs no check."""
+        return
+
+    def regression(self) -> "Regression | None":
+        """The model itself, if it is linear in θ."""
+        return None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self.rows)} rows; {', '.join(self.names)})"
 
 
-def rounding_floor(precision: Array, sizes: Array) -> Array:
-    """A residual below this norm is rounding, given the norm of each term and then of y."""
-    return (precision + 1024 * EPSILON) @ sizes
-
-
-def require_model(model: Any) -> None:
-    """Refuse what is not one model."""
+def require_model(model: Any) -> Model:
+    """Refuse what is not one model. A concrete one comes back with NumPy arrays."""
     if isinstance(model, tuple) and model and isinstance(model[0], Model):
         raise InputError(f"These are {len(model)} models, one an output: pass one, as models[0].")
     if not isinstance(model, Model):
         raise InputError(
             f"Expected a model, such as jaxsps.fir(u, y, order), not {type(model).__name__}."
         )
+    return model if isinstance(model.outputs, np.ndarray) else on_host_if_eager(model)
 
 
 def require_rows(rows: int, columns: int, what: str = "parameters") -> None:
@@ -73,3 +137,39 @@ def require_rows(rows: int, columns: int, what: str = "parameters") -> None:
             f"n = {rows} usable rows are too few for {columns} {what}: at least {columns + 1} "
             "are needed. Use a longer record or a smaller model."
         )
+
+
+def own_copy(values: Array) -> Array:
+    """A copy, which the user's later changes do not reach."""
+    if is_traced(values):
+        return values
+    copy = empty_table(values.shape)
+    copy[...] = values
+    return copy
+
+
+def _whole_record(signal: Signal | None) -> Array | None:
+    if signal is None or is_traced(signal.values):
+        return None if signal is None else signal.values
+    return np.where(np.isnan(signal.values), 0.0, signal.values)
+
+
+def record_fields(record: Record, rows: Rows) -> dict[str, Any]:
+    """The fields that any model takes from its record."""
+    samples = None if record.length is None else rows.samples()
+    return {
+        "inputs": _whole_record(record.get("u")),
+        "reference": _whole_record(record.get("reference")),
+        "in_use": None if samples is None else jnp.sum(samples < record.length),
+        "rows": rows,
+        "timebase": record.timebase,
+    }
+
+
+def parameter_names(names: Sequence[str] | None, default: tuple[str, ...]) -> tuple[str, ...]:
+    """The user's names, or the default ones."""
+    if names is None:
+        return default
+    if isinstance(names, str) or len(names) != len(default):
+        raise InputError(f"names must list {len(default)} names, one a parameter, not {names!r}.")
+    return tuple(map(str, names))

@@ -5,58 +5,21 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxsps._backend.checks import InputError, whole_number
-from jaxsps._backend.kernels import kernel
-from jaxsps._backend.linalg import solve
+from jaxsps._backend.checks import whole_number
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import is_traced, public
 from jaxsps._backend.types import Array
 from jaxsps.data.dynamics import Dynamics, per_input
 from jaxsps.data.record import Record, read_record
 from jaxsps.data.rows import Rows
-from jaxsps.models.base import require_rows
+from jaxsps.models.base import Guarantee, require_rows
+from jaxsps.models.basis_system import BasisSystem, system_of
 from jaxsps.models.lags import dynamic_regression, usable_rows
 from jaxsps.models.regression import Regression
 
 _FORGOTTEN = 1e-3  # What is left of an unknown initial state in the first row that is kept.
-
-
-def realisation(pole: float | complex, order: int) -> tuple[np.ndarray, np.ndarray]:
-    """(A, B) such that x[t] = A x[t−1] + B u[t] holds at least `order` basis functions of u.
-
-    They are the states of a cascade of all-pass sections, each an orthogonal matrix.
-    """
-    if isinstance(pole, complex):
-        b, c = 2 * pole.real / (1 + abs(pole) ** 2), -(abs(pole) ** 2)
-        sb, sc = np.sqrt(1 - b * b), np.sqrt(1 - c * c)
-        section = np.array([[-b * c, c * sb, sc], [sb, b, 0], [-b * sc, sb * sc, -c]])
-    else:
-        section = np.array([[pole, np.sqrt(1 - pole**2)], [np.sqrt(1 - pole**2), -pole]])
-    width = len(section) - 1
-    size = width * -(-order // width)
-    system = np.zeros((size, size + 1))
-    feed = np.eye(size + 1)[-1]
-    for start in range(0, size, width):
-        mapped = section @ np.vstack([np.eye(size + 1)[start : start + width], feed])
-        system[start : start + width], feed = mapped[:-1], mapped[-1]
-    return system[:, :-1], system[:, -1]
-
-
-@kernel()
-def basis_states(system: tuple[Array, Array], signal: Array, restarts: Array, held: Array) -> Array:
-    """The basis functions of a signal. A restart is from zero, or where `held` from balance."""
-    transition, gain = system
-    balance = solve(jnp.eye(len(gain)) - transition, gain[:, None])[:, 0]
-
-    def step(state: Array, sample: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        value, restart, hold = sample
-        state = transition @ jnp.where(restart, hold * value * balance, state) + gain * value
-        return state, state
-
-    return jax.lax.scan(step, jnp.zeros_like(gain), (signal, restarts, held))[1]
 
 
 def _transient(transition: np.ndarray, most: int) -> int:
@@ -80,25 +43,29 @@ def _basis(
         per_input("order", order, inputs.names, 1),
         per_input("delay", delay, inputs.names, 0),
     )
-    dynamics = Dynamics(y.names[0], inputs.names, nb, delays, bool(offset), pole=pole)
-    columns = sum(nb) + dynamics.offset
+    dynamics = Dynamics(nb, delays, bool(offset), output=y.names[0], inputs=inputs.names, pole=pole)
+    columns, count, system = sum(nb) + dynamics.offset, max(nb) + extra, system_of(dynamics)
+    assert isinstance(system, BasisSystem)
     require_rows(len(usable_rows(y, 0, columns, extra)), columns + extra, "columns")
-    system = realisation(pole, max(nb) + extra)
-    transient = _transient(system[0], max(y.lengths))
+    transient = _transient(system.realisation(count)[0], max(y.lengths))
     rows = usable_rows(y, 0 if at_rest else max(delays) + transient, columns, extra)
 
-    values, starts = inputs.values, Rows.after(0, y.lengths).ages() == 0
-    missing = np.zeros(len(starts), bool) if is_traced(values) else np.isnan(values).any(axis=1)
+    values, whole = inputs.values, Rows.after(0, y.lengths)
+    missing: Any = (
+        np.zeros(len(values), bool) if is_traced(values) else np.isnan(values).any(axis=1)
+    )
     # After a gap the filters restart, and their states are unknown for a transient.
-    resumed = np.roll(missing, 1) & ~starts
-    unknown = np.convolve(missing, np.ones(transient + 1))[: len(missing)] if missing.any() else 0
-    states = []
-    for which in range(len(nb)):
-        signal = np.nan_to_num(values[:, which]) if missing.any() else values[:, which]
-        state = basis_states(system, signal, starts | resumed, resumed | (not at_rest))
-        if not is_traced(state):
-            state = np.where(np.reshape(unknown, (-1, 1)) > 0, np.nan, state)
-        states.append(state)
+    starts = (whole.ages() == 0) | np.roll(missing, 1)
+    first = np.maximum.accumulate(np.where(starts, np.arange(len(starts)), 0))
+    held = (whole.ages()[first] > 0) | (not at_rest)
+    steady, states = system.basis_in_frequency(count, np.zeros(1)).real, []
+    for signal in (np.nan_to_num(values) if missing.any() else values).T:
+        before = held * signal[first]
+        state = system.basis(count, signal - before, np.arange(len(first)) - first)
+        states.append(state if not held.any() else state + before[:, None] * steady)
+    if missing.any():
+        unknown: Any = np.convolve(missing, np.ones(transient + 1))[: len(missing), None] > 0
+        states = [np.where(unknown, np.nan, state) for state in states]
 
     def term(which: int, k: int) -> Array:
         if k < 0:
@@ -106,7 +73,7 @@ def _basis(
         return rows.lag(states[which][:, k], delays[which])
 
     exact = pole == 0 or (at_rest and not missing.any())
-    guarantee = "exact" if exact else "approximate"
+    guarantee = Guarantee.EXACT if exact else Guarantee.APPROXIMATE
     return dynamic_regression(dynamics, extra, term, record, rows, guarantee)
 
 
@@ -123,6 +90,7 @@ def laguerre(
     at_rest: bool = False,
     gaps: str = "error",
     dt: float | None = None,
+    length: Any = None,
 ) -> Regression:
     """y = Σ θₖ Lₖ(q) u + noise: few parameters for a slow, well-damped plant.
 
@@ -134,7 +102,8 @@ def laguerre(
         pole: p, real and inside (−1, 1); best near the plant's slowest pole.
         extra: how many further basis functions UD-SPS examines.
 
-    The other arguments are those of `fir`.
+    The other arguments, and the result, are those of `fir`. See Heuberger, Van den Hof and
+    Wahlberg (2005).
 
     Example:
         >>> jaxsps.laguerre(u, y, order=2, pole=0.5, at_rest=True).names
@@ -142,8 +111,10 @@ def laguerre(
     """
     if not isinstance(pole, numbers.Real) or not abs(float(pole)) < 1:
         raise InputError(f"pole must be real and inside (-1, 1), not {pole!r}; see also kautz.")
-    return read_record(y, {"u": u}, gaps, dt).for_each_output(
-        lambda one: _basis(one, order, float(pole), delay, extra, offset, at_rest)
+    return (
+        read_record(y, {"u": u}, gaps, dt)
+        .first(length)
+        .for_each_output(lambda one: _basis(one, order, float(pole), delay, extra, offset, at_rest))
     )
 
 
@@ -160,6 +131,7 @@ def kautz(
     at_rest: bool = False,
     gaps: str = "error",
     dt: float | None = None,
+    length: Any = None,
 ) -> Regression:
     """y = Σ θₖ Kₖ(q) u + noise: few parameters for a resonant plant.
 
@@ -169,7 +141,7 @@ def kautz(
     Args:
         pole: complex, inside the unit circle; best near the plant's resonant pole.
 
-    The other arguments, and the guarantee, are those of `laguerre`.
+    The other arguments, the result and the guarantee are those of `laguerre`.
 
     Example:
         >>> jaxsps.kautz(u, y, order=2, pole=0.6 + 0.5j, at_rest=True).names
@@ -177,6 +149,10 @@ def kautz(
     """
     if not isinstance(pole, numbers.Complex) or not abs(complex(pole)) < 1:
         raise InputError(f"pole must be a complex number inside the unit circle, not {pole!r}.")
-    return read_record(y, {"u": u}, gaps, dt).for_each_output(
-        lambda one: _basis(one, order, complex(pole), delay, extra, offset, at_rest)
+    return (
+        read_record(y, {"u": u}, gaps, dt)
+        .first(length)
+        .for_each_output(
+            lambda one: _basis(one, order, complex(pole), delay, extra, offset, at_rest)
+        )
     )

@@ -8,45 +8,59 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 
-from jaxsps._backend.checks import InputError, finite_array, whole_number
+from jaxsps._backend.checks import finite_array, whole_number
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.linalg import safe_norm
 from jaxsps._backend.precision import is_traced, public
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.snapshot import Snapshot, vector_function
-from jaxsps._backend.types import Array
+from jaxsps._backend.types import Array, Scalar, Series
 from jaxsps.data.record import read_record
 from jaxsps.data.rows import Rows
-from jaxsps.models.base import require_rows
-from jaxsps.models.invertible import Invertible, minimise_squares
-from jaxsps.models.regression import own_copy, parameter_names, whole_record
+from jaxsps.models.base import Guarantee, own_copy, parameter_names, record_fields
+from jaxsps.models.equations import Invertible
+from jaxsps.models.fitting import Search, minimise_squares
+from jaxsps.models.nonlinear import Nonlinear, require_room_to_fit
 
 _ROUND_TRIP_TOLERANCE = 1e-6
 
 
 @pytree
-class Custom(Invertible):
-    """A model made of the user's two functions."""
+class CustomEquations(Invertible):
+    """The user's two functions. They are traced for one length, and so are never padded."""
 
     noise_map: Snapshot
     output_map: Snapshot
-    delay: int = static()
 
-    def recover(self, theta: Array, outputs: Array) -> Array:
+    def recover(self, theta: Array, outputs: Series) -> Series:
         return self.noise_map(theta, outputs)
 
-    def simulate(self, theta: Array, noise: Array) -> Array:
+    def simulate(self, theta: Array, noise: Series) -> Series:
         return self.output_map(theta, noise)
 
 
+@pytree
+class Custom(Nonlinear):
+    """A model made of the user's two functions."""
+
+    delay: int = static()
+
+    def padded_size(self, tight: bool) -> int:
+        return len(self.rows)
+
+    def exogenous(self) -> tuple[Array | None, Sequence[int]]:
+        return self.inputs, [self.delay] * (0 if self.inputs is None else self.inputs.shape[1])
+
+
 @kernel()
-def _fitted(model: Custom) -> tuple[Array, Array, Array, checkify.Error]:
-    """The estimate, its noise's size, how far the maps are from inverses, and any stray index."""
+def _fitted(model: CustomEquations) -> tuple[Search, Scalar, checkify.Error]:
+    """The search's outcome, how far the maps are from inverses, and any stray index."""
     stray = checkify.checkify(model.noise, checkify.index_checks)(model.estimate)[0]
-    estimate, size = minimise_squares(model.noise, model.estimate)
-    rebuilt = model.simulate(estimate, model.noise(estimate))
+    found = minimise_squares(model.noise, model.estimate)
+    rebuilt = model.simulate(found.theta, model.recover(found.theta, model.outputs))
     error = safe_norm(rebuilt - model.outputs) / jnp.maximum(safe_norm(model.outputs), 1e-300)
-    return estimate, size, error, stray
+    return found, error, stray
 
 
 @public
@@ -60,6 +74,7 @@ def custom(
     u: Any = None,
     delay: int = 1,
     dt: float | None = None,
+    length: Any = None,
 ) -> Custom:
     """Any differentiable model whose noise can be recovered from its output.
 
@@ -75,6 +90,10 @@ def custom(
         u: the input, needed only for the `input_lags` of `spcr` and `lscr`.
         delay: the first of those lags.
         dt: the sample time, as for `fir`.
+        length: test only the first rows. The functions still see all n.
+
+    Returns:
+        A model, with its `estimate` and whether the search for it `converged`.
 
     Example:
         >>> import jax.numpy as jnp
@@ -88,29 +107,29 @@ def custom(
         [2.0, 1.0]
     """
     record = read_record(y, {"u": u}, dt=dt, order="fixed")
-    output, inputs = record.y, record.get("u")
+    output = record.y
     if len(output.names) > 1 or len(output.lengths) > 1:
         raise InputError("A custom model takes one output of shape (n,): join experiments first.")
     guess = finite_array("initial_guess", initial_guess).reshape(-1)
     n, d = len(output.values), whole_number("The length of initial_guess", len(guess), 1)
-    require_rows(n, d)
-    model = Custom(
+    require_room_to_fit(n, d)
+    count = (
+        n
+        if length is None
+        else length
+        if is_traced(length)
+        else whole_number("length", length, d + 1)
+    )
+    equations = CustomEquations(
         outputs=own_copy(output.values[:, 0]),
-        inputs=whole_record(inputs),
-        reference=None,
-        timebase=record.timebase,
-        names=parameter_names(names, tuple(f"theta{number + 1}" for number in range(d))),
-        rows=Rows.after(0, output.lengths),
-        dynamics=None,
-        guarantee="exact",
+        tested=np.arange(n) < count,
+        ages=np.arange(n),
         precision=np.full(d + 1, output.precision),
         estimate=guess,
-        tested=np.ones(n, bool),
         noise_map=vector_function("noise(theta, y)", noise, (d, n), (n,)),
         output_map=vector_function("simulate(theta, w)", simulate, (d, n), (n,)),
-        delay=whole_number("delay", delay),
     )
-    estimate, size, error, stray = _fitted(model)
+    (estimate, size, *_, converged), error, stray = _fitted(equations)
     if not is_traced(estimate):
         # JAX clamps an index past the end, which would silently make another model.
         if f"shape ({d},)" in (stray.get() or ""):
@@ -125,4 +144,14 @@ def custom(
                 f"simulate(theta, noise(theta, y)) differs from y by a share of {error:.2g}. "
                 "The guarantee needs each function to undo the other, initial conditions included."
             )
-    return dataclasses.replace(model, estimate=estimate)
+    return Custom(
+        outputs=equations.outputs,
+        precision=equations.precision,
+        names=parameter_names(names, tuple(f"theta{number + 1}" for number in range(d))),
+        dynamics=None,
+        guarantee=Guarantee.EXACT,
+        noise_map=dataclasses.replace(equations, estimate=estimate),
+        converged=converged,
+        delay=whole_number("delay", delay),
+        **record_fields(record, Rows.after(0, output.lengths)),
+    )

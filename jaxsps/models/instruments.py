@@ -2,15 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsps._backend.filters import recurse, stabilised
-from jaxsps._backend.kernels import kernel
-from jaxsps._backend.linalg import cholesky, safe_norm, solve
-from jaxsps._backend.types import Array
-from jaxsps.models.regression import Regression
+from jaxsps._backend.devices import require_memory
+from jaxsps._backend.filters import recurse, shifted, stabilised
+from jaxsps._backend.least_squares import least_squares, triangular_factor
+from jaxsps._backend.linalg import safe_norm, unit_columns
+from jaxsps._backend.precision import namespace
+from jaxsps._backend.types import Array, Columns
+from jaxsps.models.regression import Regression, only_first
 
 _TRAINING_SHARES = (0.15, 0.25, 0.35, 0.5)
 _REFERENCE_LAGS = 30
@@ -22,110 +25,113 @@ def with_instruments(model: Regression) -> Regression:
     """The model, with instruments made for it if it needs some and has none."""
     if model.instruments is not None or not model.regressors_hold_noise:
         return model
-    instruments, extra = _instruments(model)
-    return dataclasses.replace(model, instruments=instruments, extra=extra)
+    (n, d), s = model.regressors.shape, model.extra.shape[1]
+    job = f"Making instruments of {n:,} rows and {d + s:,} columns"
+    require_memory(56 * n * (d + s + 2), job, "use fewer rows or parameters")
+    with np.errstate(all="ignore"):
+        both = _in_open_loop(model) if model.reference is None else _in_closed_loop(model)
+    both = only_first(both, model.in_use)
+    return dataclasses.replace(model, instruments=both[:, :d], extra=both[:, d:])
 
 
-def input_lags(model: Regression, first: int, count: int) -> Array:
+def _input_lags(model: Regression, first: int, count: int) -> Columns:
     """`count` columns of the reference, or else the input, at lags from `first` up."""
-    signal = model.inputs if model.reference is None else model.reference
+    signal = model.exogenous()[0]
     assert signal is not None
     lags = range(first, first + -(-count // signal.shape[1]))
-    return jnp.concatenate([model.rows.lag(signal, lag, hold=True) for lag in lags], 1)[:, :count]
+    columns = [model.rows.lag(signal, lag, hold=True) for lag in lags]
+    return only_first(namespace(columns).hstack(columns)[:, :count], model.in_use)
 
 
-def _scaled(columns: Array) -> tuple[Array, Array]:
-    norms = safe_norm(columns)
-    norms = jnp.where(norms > 0, norms, 1)
-    return columns / norms, norms
+def _has_full_rank(columns: Columns) -> Any:
+    xp, factor = namespace(columns), triangular_factor(columns)
+    return xp.all(xp.abs(xp.diag(factor)) > _LEAST_PIVOT * safe_norm(factor))
 
 
-def ridge_fit(columns: Array, targets: Array, weights: Array) -> Array:
-    """Weighted least squares that never fails. For instruments and starting points only."""
-    scaled, norms = _scaled(columns * weights[:, None])
-    gram = scaled.T @ scaled + _RIDGE * jnp.eye(len(norms))
-    return solve(gram, scaled.T @ targets) / norms[:, None]
-
-
-def _have_full_rank(parts: list[Array]) -> Array:
-    grams = jnp.stack([part.T @ part for part in parts])
-    norms = jnp.sqrt(jnp.diagonal(grams, axis1=1, axis2=2))
-    factors = cholesky(grams / norms[:, None] / norms[..., None])
-    return jnp.all(jnp.diagonal(factors, axis1=1, axis2=2) > _LEAST_PIVOT, axis=1)
-
-
-def _smoothed(columns: Array, places: np.ndarray) -> Array:
+def _smoothed(model: Regression, columns: Columns) -> Columns:
     """Each column through a low-pass filter about as slow as itself, and faster for each next one.
 
     The lags of a step differ in one row only, which is too few to tell poles apart.
     """
-    centred = _scaled(columns - jnp.mean(columns, axis=0))[0]
-    memory = jnp.clip(jnp.sum(centred[1:] * centred[:-1], axis=0), 0, 1)
-    poles = memory ** (4.0 * np.arange(1, columns.shape[1] + 1) ** 2)
-    return recurse(poles[None], (1 - poles) * columns, places, columns[:, None])[0]
+    xp, places = namespace(columns, model.in_use), model.rows.places()
+    centred = unit_columns(model.centred(columns))
+    memory = xp.sum(centred[1:] * centred[:-1], axis=0) / xp.maximum(xp.sum(centred**2, axis=0), 1)
+    poles = xp.clip(memory, 0, 1) ** (4.0 * np.arange(1, columns.shape[1] + 1) ** 2)
+    first = columns[np.arange(len(places)) - places]
+    changes = ((1 - poles) * (columns - first)).T
+    return first + xp.stack([recurse(p[None], x, places) for p, x in zip(poles, changes)], axis=1)
 
 
 def _split_fit(
-    exciting: Array, least_rows: int, predict: Callable[[Array], Array], fallback: Array
-) -> Array:
+    model: Regression,
+    exciting: Columns,
+    least_rows: int,
+    predict: Callable[[Array], Columns],
+    fallback: Callable[[], Columns],
+) -> Columns:
     """Columns predicted from a first part of the rows, and zero on that part.
 
     The split depends on the exciting signal alone, so the tested noise never shapes its own
     instruments. If no split leaves both parts excited, the fallback serves on all rows.
     """
-    n = len(exciting)
-    sizes = [size for share in _TRAINING_SHARES if (size := int(share * n)) >= least_rows]
-    if not sizes:
-        return fallback
-    scaled = _scaled(exciting)[0]
-    parts = [part for size in sizes for part in (scaled[:size], scaled[size:])]
-    usable = jnp.all(_have_full_rank(parts).reshape(-1, 2), axis=1)
-    split = jnp.min(jnp.where(usable, np.array(sizes), n)) % n
-    training = jnp.arange(n) < split
-    return jnp.where(split > 0, jnp.where(training[:, None], 0, predict(training)), fallback)
+    xp, rows, split = namespace(exciting, model.in_use), np.arange(len(exciting))[:, None], 0
+    for share in _TRAINING_SHARES:
+        size = xp.floor(share * model.count)
+        parts = (xp.where(rows < size, exciting, 0), xp.where(rows < size, 0, exciting))
+        usable = (size >= least_rows) & _has_full_rank(parts[0]) & _has_full_rank(parts[1])
+        split = xp.where((split == 0) & usable, size, split)
+        if xp is np and split:
+            return namespace(model).where(rows < split, 0, predict(rows < split))
+    if xp is np:
+        return fallback()
+    return jnp.where(split > 0, jnp.where(rows < split, 0, predict(rows < split)), fallback())
 
 
-@kernel()
-def _instruments(model: Regression) -> tuple[Array, Array]:
-    """d instruments and s extra ones."""
-    dynamics = model.dynamics
+def _in_open_loop(model: Regression) -> Columns:
+    """Past outputs simulated from the input alone, then the input's own columns and extra ones."""
+    dynamics, xp = model.dynamics, namespace(model)
     assert dynamics is not None
-    (n, d), s, na = model.regressors.shape, model.extra.shape[1], dynamics.na
-    constant = model.regressors[:, d - dynamics.offset :]
-    if model.reference is None:
-        known = jnp.concatenate([model.regressors[:, na:], model.extra], axis=1)
+    na, s, places = dynamics.na, model.extra.shape[1], model.rows.places()
+    measured, driving = model.regressors[:, :na], model.regressors[:, na:]
+    known = namespace(driving, model.extra).hstack([driving, model.extra])
 
-        def simulate(training: Array) -> Array:
-            theta = ridge_fit(model.regressors, model.outputs[:, None], training)[:, 0]
-            drive = model.regressors[:, na:] @ theta[na:]
-            feedback, places = stabilised(theta[:na]), model.rows.places()
-            # An experiment that is not at rest starts in balance: from its measured output, a gain
-            # fitted at another level would give a transient that swamps the instrument.
-            balance = drive / jnp.maximum(1 - jnp.sum(feedback), _LEAST_PIVOT)
-            measured = model.regressors[:, :na]
-            start = jnp.where(training[:, None] | (measured == 0), measured, balance[:, None])
-            past = recurse(feedback, drive, places, start)[1]
-            return jnp.concatenate([jnp.stack(past, axis=1), known], axis=1)
+    def simulate(training: Array) -> Columns:
+        theta = least_squares(model.regressors * training, model.outputs * training[:, 0], _RIDGE)
+        drive, feedback = driving @ theta[na:], stabilised(theta[:na])
+        # An experiment that is not at rest starts in balance: from its measured output, a gain
+        # fitted at another level would give a transient that swamps the instrument.
+        balance = drive / xp.maximum(1 - xp.sum(feedback), _LEAST_PIVOT)
+        start = xp.where(training | (measured == 0), measured, balance[:, None])
+        back = np.arange(na) - places[:, None]
+        before = start[(np.arange(len(places)) - places)[:, None], back.clip(0)] * (back >= 0)
+        output = recurse(feedback, drive + before @ feedback, places)
+        past = xp.stack([shifted(output, lag + 1, places) for lag in range(na)], axis=1)
+        return xp.hstack([past + before, known])
 
-        next_lag = max(first + count for first, count in zip(dynamics.delay, dynamics.nb))
+    def smooth() -> Columns:
         # The earliest unused lags say most about past outputs, so the extra columns come after.
-        lags = input_lags(model, next_lag, na + s)
-        before_delay = {dynamics.term_name(which, -1) for which in range(len(dynamics.inputs))}
-        early = np.array([name in before_delay for name in model.extra_names], bool)
-        extra = jnp.where(early, model.extra, lags[:, na:])
-        slow = _smoothed(lags[:, :na], model.rows.places())
-        fallback = jnp.concatenate([slow, model.regressors[:, na:], extra], axis=1)
-        both = _split_fit(known, 3 * (d + s), simulate, fallback)
-    else:
-        first, moving = min(dynamics.delay), d - dynamics.offset
-        count = max(moving + s, min(_REFERENCE_LAGS, int(_TRAINING_SHARES[0] * n) // 4))
-        lags = input_lags(model, first, count)
-        design = jnp.concatenate([lags, constant], axis=1)
-        targets = jnp.concatenate([model.regressors, model.extra], axis=1)
-        fallback = jnp.concatenate([lags[:, :moving], constant, lags[:, moving : moving + s]], 1)
+        next_lag = max(first + count for first, count in zip(dynamics.delay, dynamics.nb))
+        lags = _input_lags(model, next_lag, na + s)
+        early = np.array([term < 0 for _, term in dynamics.extra_terms(model.extra_lags)], bool)
+        extra = xp.where(early, model.extra, lags[:, na:])
+        return xp.hstack([_smoothed(model, lags[:, :na]), driving, extra])
 
-        def regress(training: Array) -> Array:
-            return design @ ridge_fit(design, targets, training)
+    return _split_fit(model, known, 3 * (len(model.names) + s), simulate, smooth)
 
-        both = _split_fit(design, 3 * design.shape[1], regress, fallback)
-    return both[:, :d], both[:, d:]
+
+def _in_closed_loop(model: Regression) -> Columns:
+    """The columns regressed on lags of the reference."""
+    dynamics, xp = model.dynamics, namespace(model)
+    assert dynamics is not None
+    (n, d), s = model.regressors.shape, model.extra.shape[1]
+    moving = d - dynamics.offset
+    count = max(moving + s, min(_REFERENCE_LAGS, int(_TRAINING_SHARES[0] * n) // 4))
+    lags, constant = _input_lags(model, min(dynamics.delay), count), model.regressors[:, moving:]
+    design, targets = xp.hstack([lags, constant]), xp.hstack([model.regressors, model.extra])
+    return _split_fit(
+        model,
+        design,
+        3 * design.shape[1],
+        lambda training: design @ least_squares(design * training, targets * training, _RIDGE),
+        lambda: xp.hstack([lags[:, :moving], constant, lags[:, moving : moving + s]]),
+    )

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsps._backend.checks import whole_number
-from jaxsps._backend.devices import require_memory, shareable
+from jaxsps._backend.devices import require_memory
+from jaxsps._backend.padding import empty_table
 from jaxsps._backend.precision import is_traced, public
 from jaxsps._backend.types import Array
 from jaxsps.data.dynamics import Dynamics, per_input
 from jaxsps.data.record import Record, read_record
 from jaxsps.data.rows import Rows
 from jaxsps.data.signals import Signal
-from jaxsps.models.base import require_rows
+from jaxsps.models.base import Guarantee, require_rows
 from jaxsps.models.regression import Regression, assemble
 
 _ROWS_AT_ONCE = 4096
@@ -39,14 +40,14 @@ def dynamic_regression(
     term: Callable[[int, int], Array],
     record: Record,
     rows: Rows,
-    guarantee: str = "exact",
+    guarantee: Guarantee = Guarantee.EXACT,
 ) -> Regression:
     """The regression whose column for one term of one input is `term(input, term)`."""
 
     def table(columns: list[Array]) -> Array:
         if is_traced(columns):
             return jnp.stack(columns, axis=1)
-        stacked = shareable((len(rows), len(columns)))
+        stacked = empty_table((len(rows), len(columns)))
         # A few rows at a time, since writing whole columns would miss the cache at every entry.
         for start in range(0, len(rows) * bool(columns), _ROWS_AT_ONCE):
             some = slice(start, start + _ROWS_AT_ONCE)
@@ -61,10 +62,11 @@ def dynamic_regression(
         record,
         rows,
         [table(columns), table([term(*which) for which in terms]), None],
-        dynamics.names,
-        tuple(dynamics.term_name(*which) for which in terms),
-        precision=record["u"].precision,
-        dynamics=dynamics,
+        record["u"].precision,
+        dynamics,
+        names=dynamics.names,
+        extra_names=tuple(dynamics.term_name(*which) for which in terms),
+        extra_lags=extra,
         guarantee=guarantee,
     )
 
@@ -80,7 +82,9 @@ def _lagged(
 ) -> Regression:
     inputs, y, extra = record["u"], record.y, whole_number("extra", extra)
     nb, delays = per_input(*orders, inputs.names, 1), per_input("delay", delay, inputs.names, 0)
-    dynamics = Dynamics(y.names[0], inputs.names, nb, delays, bool(offset), whole_number("na", na))
+    dynamics = Dynamics(
+        nb, delays, bool(offset), whole_number("na", na), output=y.names[0], inputs=inputs.names
+    )
     lead = max(dynamics.na, *(first + count + extra - 1 for first, count in zip(delays, nb)))
     rows = usable_rows(y, 0 if at_rest else lead, dynamics.na + sum(nb) + dynamics.offset, extra)
 
@@ -102,6 +106,7 @@ def fir(
     at_rest: bool = False,
     gaps: str = "error",
     dt: float | None = None,
+    length: Any = None,
 ) -> Regression:
     """A finite impulse response: y[t] = b₁ u[t−delay] + … + b_order u[t−delay−order+1] + noise.
 
@@ -119,13 +124,22 @@ def fir(
         gaps: "error" names the first lost sample: a NaN, text, an error code, or a step that the
             time index skips. "drop" leaves out the rows that lost samples touch.
         dt: the sample time. By default it comes from a time index, and is otherwise 1 sample.
+        length: use only the first samples. It may be traced, so that a sweep over the record's
+            length is one `vmap`.
+
+    Returns:
+        A model, or a tuple with one for each output.
 
     Example:
         >>> jaxsps.fir(u, y, order=2, delay=3, offset=True)
         Regression(195 rows; u[t-3], u[t-4], offset)
     """
-    return read_record(y, {"u": u}, gaps, dt).for_each_output(
-        lambda one: _lagged(one, 0, ("order", order), delay, extra, offset, at_rest)
+    return (
+        read_record(y, {"u": u}, gaps, dt)
+        .first(length)
+        .for_each_output(
+            lambda one: _lagged(one, 0, ("order", order), delay, extra, offset, at_rest)
+        )
     )
 
 
@@ -143,6 +157,7 @@ def arx(
     reference: Any = None,
     gaps: str = "error",
     dt: float | None = None,
+    length: Any = None,
 ) -> Regression:
     """y[t] = a₁ y[t−1] + … + a_na y[t−na] + b₁ u[t−delay] + … + b_nb u[t−delay−nb+1] + noise.
 
@@ -152,12 +167,14 @@ def arx(
         reference: the set point of a closed loop, independent of the noise. Always pass it when
             u came from feedback: it then replaces u in instruments and correlations.
 
-    The other arguments are those of `fir`.
+    The other arguments, and the result, are those of `fir`.
 
     Example:
         >>> jaxsps.arx(u, y, na=1, nb=2).names
         ('y[t-1]', 'u[t-1]', 'u[t-2]')
     """
-    return read_record(y, {"u": u, "reference": reference}, gaps, dt).for_each_output(
-        lambda one: _lagged(one, na, ("nb", nb), delay, extra, offset, at_rest)
+    return (
+        read_record(y, {"u": u, "reference": reference}, gaps, dt)
+        .first(length)
+        .for_each_output(lambda one: _lagged(one, na, ("nb", nb), delay, extra, offset, at_rest))
     )

@@ -1,16 +1,20 @@
 """Correlated noise: test for it, and filter it out. This runs on the host."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError, one_of
-from jaxsps._backend.linalg import safe_norm
-from jaxsps._backend.precision import is_eager, public, to_host
-from jaxsps.models.base import Model, require_model, rounding_floor
+from jaxsps._backend.checks import one_of
+from jaxsps._backend.errors import InputError
+from jaxsps._backend.kernels import kernel
+from jaxsps._backend.least_squares import least_squares
+from jaxsps._backend.linalg import safe_norm, unit_columns
+from jaxsps._backend.precision import public, require_host, to_host
+from jaxsps._backend.types import Series
+from jaxsps.models.base import Guarantee, Model, require_model
+from jaxsps.models.design import rounding_floor
 from jaxsps.models.instruments import with_instruments
-from jaxsps.models.invertible import estimated_noise
 from jaxsps.models.memory import require_room
 from jaxsps.models.regression import Regression
 
@@ -30,18 +34,6 @@ class Treated(NamedTuple):
     residuals: np.ndarray
 
 
-def require_host(caller: str) -> None:
-    """Refuse to trace a function that decides things from the data."""
-    if not is_eager():
-        raise InputError(f"{caller} runs on the host: call it outside jit, vmap and monte_carlo.")
-
-
-def unit_columns(columns: np.ndarray) -> np.ndarray:
-    """Columns scaled to a largest entry of 1."""
-    peaks = np.max(np.abs(columns), axis=0)
-    return columns / np.where(peaks > 0, peaks, 1)
-
-
 def _wide_columns(model: Regression) -> np.ndarray:
     """[Φ Ψ], so that what Ψ explains is not taken for noise. With instruments, Φ alone."""
     wide = model.instruments is None
@@ -50,12 +42,14 @@ def _wide_columns(model: Regression) -> np.ndarray:
 
 def _coefficients(model: Regression) -> np.ndarray:
     columns = _wide_columns(model)
-    peaks = np.maximum(np.max(np.abs(columns), axis=0), np.finfo(float).tiny)
-    columns = columns / peaks
     if model.instruments is not None:
-        instruments = unit_columns(model.instruments)
-        columns = instruments @ np.linalg.lstsq(instruments, columns)[0]
-    return np.linalg.lstsq(columns, model.outputs, rcond=1e-13)[0] / peaks
+        columns = model.instruments @ least_squares(model.instruments, columns)
+    return least_squares(columns, model.outputs)
+
+
+@kernel()
+def _estimated_noise(equations: Any) -> Series:
+    return equations.noise(equations.estimate)
 
 
 def residuals(model: Model) -> np.ndarray:
@@ -66,7 +60,9 @@ def residuals(model: Model) -> np.ndarray:
         errors = model.outputs - columns @ theta
         sizes[:d] = safe_norm(model.regressors) * np.abs(theta[:d])
     else:
-        errors = np.asarray(estimated_noise(model))
+        errors = np.asarray(_estimated_noise(model.equations(model.padded_size(True))))[
+            : len(model.rows)
+        ]
     sizes[d] = safe_norm(model.outputs)
     return errors if safe_norm(errors) > rounding_floor(model.precision, sizes) else 0 * errors
 
@@ -122,7 +118,7 @@ def filtered(model: Regression, taps: np.ndarray) -> Regression:
         instruments=None if model.instruments is None else apply(model.instruments),
         rows=model.rows.kept(keep),
         noise_filter=-np.convolve(weights[::-1], np.append(1, np.negative(earlier)))[1:],
-        guarantee="approximate",
+        guarantee=Guarantee.APPROXIMATE,
     )
 
 
@@ -176,7 +172,7 @@ def treat_noise(model: Model, noise: str) -> Treated:
     if noise == "independent":
         return Treated(model, 1, white, errors)
     if white < WHITENESS_LEVEL:
-        model = dataclasses.replace(model, guarantee="approximate")
+        model = dataclasses.replace(model, guarantee=Guarantee.APPROXIMATE)
         if isinstance(model, Regression):
             model = filtered(model, noise_filter(model, errors))
             errors = residuals(model)

@@ -1,20 +1,31 @@
 """Models that are linear in θ: y = Φθ + noise."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from jaxsps._backend.checks import InputError
-from jaxsps._backend.devices import shareable
-from jaxsps._backend.precision import EPSILON, is_traced, namespace, public
+from jaxsps._backend.errors import InputError
+from jaxsps._backend.padding import pad_rows
+from jaxsps._backend.precision import EPSILON, namespace, public
 from jaxsps._backend.pytree import pytree, static
-from jaxsps._backend.types import Array
+from jaxsps._backend.types import Array, Columns, Count
 from jaxsps.data.dynamics import Dynamics
 from jaxsps.data.record import Record, read_record
 from jaxsps.data.rows import Rows
-from jaxsps.data.signals import Signal
-from jaxsps.models.base import Model, require_rows
+from jaxsps.models.base import (
+    Guarantee,
+    Model,
+    own_copy,
+    parameter_names,
+    record_fields,
+    require_rows,
+)
+from jaxsps.models.design import Design, Fit, require_independent
+from jaxsps.models.equations import LinearEquations
 
 
 @pytree
@@ -27,16 +38,53 @@ class Regression(Model):
         instruments: shape (n, at least d), independent of the noise; or None.
         noise_filter: after `prefilter`, the h of noise[t] = Σ hₖ noise[t−k] + white; else None.
         extra_names: the name of each extra column.
+        extra_lags: how many further terms of each input they hold.
     """
 
-    regressors: Array
-    extra: Array
-    instruments: Array | None
+    regressors: Float[Array, "n d"]
+    extra: Float[Array, "n s"]
+    instruments: Columns | None
     noise_filter: Array | None
     extra_names: tuple[str, ...] = static()
+    extra_lags: int = static()
 
-    def noise(self, theta: Array) -> Array:
-        return self.outputs - self.regressors @ theta
+    def design(self, size: int, extra: bool = False) -> Design:
+        """The columns that a quadric region is made from, padded to this many rows."""
+        tables = (self.regressors, self.outputs, self.extra if extra else None, self.instruments)
+        regressors, outputs, *tested = (pad_rows(table, size) for table in tables)
+        return Design(regressors, outputs, self.precision, self.count, *tested)
+
+    def equations(self, size: int) -> LinearEquations:
+        design, ages = self.design(size), pad_rows(self.rows.ages(), size)
+        tested = np.arange(size) < self.count
+        return LinearEquations(
+            design.outputs, tested, ages, self.precision, design.regressors, design.instruments
+        )
+
+    def regression(self) -> "Regression":
+        return self
+
+    def exogenous(self) -> tuple[Array | None, Sequence[int]]:
+        if self.dynamics is not None:
+            return Model.exogenous(self)
+        signal = self.regressors if self.instruments is None else self.instruments
+        return signal, [0] * signal.shape[1]
+
+    def require_open_loop(self, method: str) -> None:
+        Model.require_open_loop(self, method)
+        if self.instruments is not None:
+            raise InputError(
+                f"{method} would not be exact on a model with instruments: use iv_sps."
+            )
+
+    def require_identifiable(self, fit: Fit) -> None:
+        require_independent(fit.scaled_inverse, self.design(len(self.rows)), self.names)
+
+    def centred(self, columns: Array) -> Array:
+        """Columns on the model's rows, less their means."""
+        return only_first(
+            columns - only_first(columns, self.in_use).sum(0) / self.count, self.in_use
+        )
 
     @property
     def past_outputs(self) -> int:
@@ -49,29 +97,11 @@ class Regression(Model):
         return self.past_outputs > 0 or self.reference is not None or self.instruments is not None
 
 
-def parameter_names(names: Sequence[str] | None, default: tuple[str, ...]) -> tuple[str, ...]:
-    """The user's names, or the default ones."""
-    if names is None:
-        return default
-    if isinstance(names, str) or len(names) != len(default):
-        raise InputError(f"names must list {len(default)} names, one a parameter, not {names!r}.")
-    return tuple(map(str, names))
-
-
-def own_copy(values: Array) -> Array:
-    """A copy, which the user's later changes do not reach."""
-    if is_traced(values):
-        return values
-    copy = shareable(values.shape)
-    copy[...] = values
-    return copy
-
-
-def whole_record(signal: Signal | None) -> Array | None:
-    """A copy of a signal with its gaps as zeros."""
-    if signal is None or is_traced(signal.values):
-        return signal and signal.values
-    return np.where(np.isnan(signal.values), 0.0, signal.values)
+def only_first(table: Any, count: Count | None) -> Any:
+    """A table with zeros after its first `count` rows. None, for either, changes nothing."""
+    if count is None or table is None:
+        return table
+    return jnp.where((np.arange(len(table)) < count).reshape(-1, *[1] * (table.ndim - 1)), table, 0)
 
 
 def _term_precision(regressors: Array, own: float, output: float, past_outputs: int) -> Array:
@@ -88,40 +118,31 @@ def _term_precision(regressors: Array, own: float, output: float, past_outputs: 
 def assemble(
     record: Record,
     rows: Rows,
-    tables: Sequence[Array | None],
-    names: tuple[str, ...],
-    extra_names: tuple[str, ...],
-    *,
+    tables: Sequence[Any],
     precision: float,
-    dynamics: Dynamics | None = None,
-    guarantee: str = "exact",
+    dynamics: Dynamics | None,
+    **labels: Any,
 ) -> Regression:
     """A regression from its tables (Φ, Ψ, instruments), without the rows that gaps touch."""
-    output = record.y
-    outputs = rows.lag(output.values[:, 0], 0)
-    parts = [own_copy(outputs), *tables]
+    parts = [own_copy(rows.lag(record.y.values[:, 0], 0)), *tables]
     if record.drop:
         present = (part.reshape(len(part), part[0].size) for part in parts if part is not None)
         keep = ~np.any([np.isnan(part).any(axis=1) for part in present], axis=0)
         rows, parts = rows.kept(keep), [part if part is None else part[keep] for part in parts]
-    require_rows(len(rows), len(names))
+    require_rows(len(rows), parts[1].shape[1])
+    fields = record_fields(record, rows)
+    outputs, regressors, extra, instruments = (only_first(x, fields["in_use"]) for x in parts)
+    past_outputs = dynamics.na if dynamics else 0
     return Regression(
-        outputs=parts[0],
-        inputs=whole_record(record.get("u")),
-        reference=whole_record(record.get("reference")),
-        timebase=record.timebase,
-        names=names,
-        rows=rows,
+        outputs=outputs,
+        regressors=regressors,
+        extra=extra,
+        instruments=instruments,
         dynamics=dynamics,
-        guarantee=guarantee,
-        precision=_term_precision(
-            parts[1], precision, output.precision, dynamics.na if dynamics else 0
-        ),
-        regressors=parts[1],
-        extra=parts[2],
-        instruments=parts[3],
+        precision=_term_precision(parts[1], precision, record.y.precision, past_outputs),
         noise_filter=None,
-        extra_names=extra_names,
+        **fields,
+        **labels,
     )
 
 
@@ -135,6 +156,7 @@ def linear(
     names: Sequence[str] | None = None,
     gaps: str = "error",
     dt: float | None = None,
+    length: Any = None,
 ) -> Regression:
     """Any regression y = Xθ + noise.
 
@@ -149,29 +171,37 @@ def linear(
         names: a name for each parameter.
         gaps: "error" refuses a lost sample; "drop" leaves out its row.
         dt: a sample time to record. The rows are taken as they stand, whatever their index.
+        length: as for `fir`.
+
+    Returns:
+        A model, or a tuple with one for each output.
 
     Example:
         >>> jaxsps.linear([[1, 0], [1, 1], [1, 2]], [0.9, 2.1, 2.9], names=["level", "slope"])
         Regression(3 rows; level, slope)
     """
     others = {"X": X, "extra": extra, "instruments": instruments}
-    record = read_record(y, others, gaps, dt, order="none")
+    record = read_record(y, others, gaps, dt, order="none").first(length)
     regressors, psi, instrumental = record["X"], record.get("extra"), record.get("instruments")
     d, n = len(regressors.names), len(regressors.values)
     if instrumental and len(instrumental.names) < d:
         raise InputError(
             f"{len(instrumental.names)} instruments cannot identify {d} parameters: give {d}."
         )
-    tables = [signal and own_copy(signal.values) for signal in (regressors, psi, instrumental)]
+    tables: list[Any] = [
+        signal and own_copy(signal.values) for signal in (regressors, psi, instrumental)
+    ]
     if psi is None:
         tables[1] = np.zeros((n, 0))
-    return record.for_each_output(
-        lambda one: assemble(
-            one,
-            Rows.after(0, one.y.lengths),
-            tables,
-            parameter_names(names, regressors.names),
-            psi.names if psi else (),
-            precision=regressors.precision,
-        )
+    build = functools.partial(
+        assemble,
+        rows=Rows.after(0, record.y.lengths),
+        tables=tables,
+        precision=regressors.precision,
+        dynamics=None,
+        names=parameter_names(names, regressors.names),
+        extra_names=psi.names if psi else (),
+        extra_lags=0,
+        guarantee=Guarantee.EXACT,
     )
+    return record.for_each_output(build)

@@ -1,79 +1,141 @@
-"""The noise-free response of a dynamic model, in time and in frequency."""
+"""The linear system that a dynamic model stands for: its responses, poles and export."""
 
-from typing import NamedTuple
+import abc
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Complex
 
-from jaxsps._backend.filters import recurse
-from jaxsps._backend.linalg import solve
+from jaxsps._backend.filters import recurse, shifted
 from jaxsps._backend.precision import namespace
-from jaxsps._backend.types import Array
-from jaxsps.data.dynamics import Dynamics
-from jaxsps.data.rows import Rows
-from jaxsps.models.bases import basis_states, realisation
+from jaxsps._backend.pytree import pytree, static
+from jaxsps._backend.types import Array, Columns, Series, Theta
+from jaxsps.data.dynamics import Orders
 
 
 class FrequencyRows(NamedTuple):
-    """G = b·θ / ((1 − a·θ)(1 − f·θ)), with one complex row for each frequency."""
+    """G = b·θ / (1 − a·θ), with one complex row for each frequency. `a` is None without poles."""
 
-    b: Array
-    a: Array
-    f: Array
+    b: Complex[Array, "k d"]
+    a: Complex[Array, "k d"] | None
 
-    def response(self, theta: Array) -> Array:
-        """G at one θ."""
-        return self.b @ theta / ((1 - self.a @ theta) * (1 - self.f @ theta))
+
+class LinearSystem(abc.ABC):
+    """The noise-free map from the inputs to the output, for any θ. Time is in samples.
+
+    It is a pytree of arrays, so kernels may take it. `which` numbers the inputs.
+    """
+
+    @abc.abstractmethod
+    def frequency_response(self, theta: Theta, which: int, omega: Array) -> Array:
+        """G at frequencies in radians a sample."""
+
+    @abc.abstractmethod
+    def response(self, theta: Theta, inputs: Columns, offset: bool) -> Series:
+        """The output for inputs that start from rest, with or without the offset."""
+
+    @abc.abstractmethod
+    def poles(self, theta: Theta, which: int) -> np.ndarray:
+        """On the host: the poles in z, other than those of the delay."""
+
+    @abc.abstractmethod
+    def to_control(self, control: Any, theta: np.ndarray, dt: Any) -> Any:
+        """The system in python-control."""
+
+    def steady_denominator(self, theta: Theta, which: int) -> Any:
+        """A number whose sign changes where the static gain passes through infinity."""
+        return 1.0
+
+    def frequency_rows(self, which: int, omega: Array, d: int) -> FrequencyRows | None:
+        """G as a ratio of two forms that are linear in θ, if it is one."""
+        return None
+
+    def response_rows(self, inputs: Columns, offset: bool, d: int) -> Columns | None:
+        """The rows whose product with θ is the response, if that is linear in θ."""
+        return None
 
 
 def _placed(columns: Array, where: slice, d: int) -> Array:
-    xp = namespace(columns)
     before, after = (np.zeros((len(columns), size)) for size in (where.start, d - where.stop))
-    return xp.concatenate([before, columns, after], axis=1)
+    return namespace(columns).concatenate([before, columns, after], axis=1)
 
 
-def frequency_rows(dynamics: Dynamics, which: int, omega: Array, d: int) -> FrequencyRows:
-    """The rows for one input, at frequencies in radians a sample."""
+def lag_responses(omega: Array, first: int, count: int) -> Array:
+    """e^(−iωk) for `count` lags k. Repeated products cost a tenth of an exponential each."""
     xp = namespace(omega)
-    turn = xp.exp(-1j * omega)
-
-    def lags(first: int, where: slice) -> Array:
-        # Powers by repeated products cost a tenth of an exponential each.
-        shifts = xp.broadcast_to(turn[:, None], (len(omega), where.stop - where.start))
-        return xp.exp(-1j * omega * (first - 1))[:, None] * xp.cumprod(shifts, axis=1)
-
-    b, f = dynamics.b(which), dynamics.f(which)
-    terms = lags(dynamics.delay[which], b)
-    if dynamics.pole is not None:
-        transition, gain = realisation(dynamics.pole, dynamics.nb[which])
-        pencil = np.eye(len(gain)) - turn[:, None, None] * transition
-        states = (solve if xp is jnp else np.linalg.solve)(pencil, gain[:, None])
-        terms = terms[:, :1] * states[:, : dynamics.nb[which], 0]
-    parts = [(terms, b), (lags(1, dynamics.a), dynamics.a), (lags(1, f), f)]
-    return FrequencyRows(*(_placed(columns, where, d) for columns, where in parts))
+    shifts = xp.broadcast_to(xp.exp(-1j * omega)[:, None], (len(omega), count))
+    return xp.exp(-1j * omega * (first - 1))[:, None] * xp.cumprod(shifts, axis=1)
 
 
-def driving_rows(dynamics: Dynamics, inputs: Array, d: int, offset: bool) -> Array:
-    """Rows, shape (samples, d), whose product with θ is Σ B u, for inputs that start from rest."""
-    rows, xp = Rows.after(0, [len(inputs)]), namespace(inputs)
-    total = np.zeros((len(inputs), d))
-    total[:, -1] = offset
-    for which, (nb, delay) in enumerate(zip(dynamics.nb, dynamics.delay)):
-        if dynamics.pole is None:
-            columns = xp.stack([rows.lag(inputs[:, which], delay + k) for k in range(nb)], axis=1)
-        else:
-            never = np.zeros(len(inputs), bool)
-            states = basis_states(realisation(dynamics.pole, nb), inputs[:, which], never, never)
-            columns = rows.lag(states[:, :nb], delay)
-        total = total + _placed(columns, dynamics.b(which), d)
-    return total
+@pytree
+class PolynomialSystem(LinearSystem):
+    """A y = Σ (B/F) u + offset."""
+
+    orders: Orders = static()
+
+    def terms_in_time(self, which: int, signal: Series) -> Columns:
+        """What each coefficient of B multiplies."""
+        first, ages = self.orders.delay[which], np.arange(len(signal))
+        lags = [shifted(signal, first + k, ages) for k in range(self.orders.nb[which])]
+        return namespace(signal).stack(lags, axis=1)
+
+    def terms_in_frequency(self, which: int, omega: Array) -> Array:
+        """The frequency response of each of those terms."""
+        return lag_responses(omega, self.orders.delay[which], self.orders.nb[which])
+
+    def frequency_response(self, theta: Theta, which: int, omega: Array) -> Array:
+        response = self.terms_in_frequency(which, omega) @ theta[self.orders.b(which)]
+        for feedback in theta[self.orders.a], theta[self.orders.f(which)]:
+            response = response / (1 - lag_responses(omega, 1, len(feedback)) @ feedback)
+        return response
+
+    def frequency_rows(self, which: int, omega: Array, d: int) -> FrequencyRows | None:
+        form = self.orders
+        poles = [part for part in (form.a, form.f(which)) if part.stop > part.start]
+        if len(poles) > 1:
+            return None
+        a = [_placed(lag_responses(omega, 1, part.stop - part.start), part, d) for part in poles]
+        b = _placed(self.terms_in_frequency(which, omega), form.b(which), d)
+        return FrequencyRows(b, a[0] if a else None)
+
+    def response(self, theta: Theta, inputs: Columns, offset: bool) -> Series:
+        form, ages = self.orders, np.arange(len(inputs))
+        drive = offset * theta[-1]
+        for which, signal in enumerate(inputs.T):
+            direct = self.terms_in_time(which, signal) @ theta[form.b(which)]
+            drive = drive + recurse(theta[form.f(which)], direct, ages)
+        return recurse(theta[form.a], drive, ages)
+
+    def response_rows(self, inputs: Columns, offset: bool, d: int) -> Columns | None:
+        if self.orders.na or any(self.orders.nf):
+            return None
+        terms = enumerate(inputs.T)
+        placed = (_placed(self.terms_in_time(j, u), self.orders.b(j), d) for j, u in terms)
+        return sum(placed, offset * np.eye(d)[-1])
+
+    def steady_denominator(self, theta: Theta, which: int) -> Any:
+        return (1 - theta[self.orders.a].sum()) * (1 - theta[self.orders.f(which)].sum())
+
+    def _denominator(self, theta: Array, which: int) -> np.ndarray:
+        a, f = theta[self.orders.a], theta[self.orders.f(which)]
+        return np.convolve(np.append(1, -a), np.append(1, -f))
+
+    def poles(self, theta: Theta, which: int) -> np.ndarray:
+        return np.roots(self._denominator(theta, which))
+
+    def to_control(self, control: Any, theta: np.ndarray, dt: Any) -> Any:
+        pairs = [
+            (np.append(np.zeros(delay), theta[self.orders.b(j)]), self._denominator(theta, j))
+            for j, delay in enumerate(self.orders.delay)
+        ]
+        return transfer_function(control, pairs, dt)
 
 
-def time_response(dynamics: Dynamics, driving: Array, theta: Array) -> Array:
-    """The output from rest at one θ, given its `driving_rows`."""
-    ages = np.arange(len(driving))
-    drive = driving @ theta
-    for which in range(len(dynamics.nf)):
-        direct = driving[:, dynamics.b(which)] @ theta[dynamics.b(which)]
-        drive += recurse(theta[dynamics.f(which)], direct, ages)[0] - direct
-    return recurse(theta[dynamics.a], jnp.asarray(drive), ages)[0]
+def transfer_function(control: Any, pairs: Sequence[Sequence[Array]], dt: Any) -> Any:
+    """A python-control system from each input's numerator and denominator, in powers of q⁻¹."""
+    # python-control reads falling powers of z, so both sides need the same degree.
+    padded = [
+        [np.pad(side, (0, max(map(len, pair)) - len(side))) for side in pair] for pair in pairs
+    ]
+    return control.tf(*([list(side)] for side in zip(*padded)), dt)

@@ -9,7 +9,7 @@ from jaxsps.models.base import Model
 from jaxsps.plot.style import DARK, FILL, axes_or_new, literal, remark, require_kind, time_label
 from jaxsps.queries.bands.band import Band, dynamics_of
 from jaxsps.queries.bands.responses import response_band
-from jaxsps.sets.base import Region
+from jaxsps.sets.region import Region
 
 
 def band(band: Band, *, ax: Axes | None = None, scale: float = 1.0, log: bool = False) -> Axes:

@@ -24,8 +24,8 @@ from jaxsps.plot.style import (
 )
 from jaxsps.report.report import Report, Reports
 from jaxsps.report.scan import Scan
-from jaxsps.sets.base import Region, rank_test_of
-from jaxsps.sets.quadric.forms import Quadrics
+from jaxsps.sets.quadric.answers import is_quadric
+from jaxsps.sets.region import Region
 
 _MOST_LABELS = 25
 
@@ -37,7 +37,7 @@ def intervals(source: Region | Report, *, ax: Axes | None = None, offset: bool =
         offset: also draw the offset, which is usually on another scale.
     """
     region, ax = source.region if isinstance(source, Report) else source, axes_or_new(ax)
-    bounds = isinstance(rank_test_of(region), Quadrics)
+    bounds = is_quadric(region)
     ask = jaxsps.intervals if bounds else jaxsps.attained_intervals
     ends = source.intervals if isinstance(source, Report) else ask(region)
     count = len(region.names) - (not offset and region.names[1:][-1:] == ("offset",))

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 import jaxsps
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 from jaxsps.plot.style import ACCENT, DARK, FILL, MUTED, axes_or_new, literal, percent, remark
-from jaxsps.sets.base import Region, coordinate_numbers, rank_test_of
-from jaxsps.sets.quadric.forms import Quadrics
+from jaxsps.sets.quadric.answers import is_quadric
+from jaxsps.sets.region import Region, coordinate_numbers, rank_test_of
 
 Limits = Sequence[Sequence[float]]
 
@@ -34,7 +34,7 @@ def _plane(region: Region, coordinates: Any) -> Region:
 
 def _window(region: Region, *more: Any) -> np.ndarray:
     """(low, high) for each parameter: around the region, or 6 standard errors if it has no end."""
-    quadric, estimate = isinstance(region.test, Quadrics), np.asarray(region.estimate)
+    quadric, estimate = is_quadric(region), np.asarray(region.estimate)
     ends = np.array((jaxsps.intervals if quadric else jaxsps.attained_intervals)(region))
     errors = np.linalg.norm(np.asarray(region.test.unwhiten), axis=1)
     usable = np.abs(ends - estimate) < (np.inf if quadric else 100 * errors)
@@ -48,14 +48,14 @@ def _window(region: Region, *more: Any) -> np.ndarray:
 
 
 def _ranks(region: Region, limits: Any) -> tuple[list[np.ndarray], np.ndarray]:
-    points = 512 if isinstance(region.test, Quadrics) else 128
+    points = 512 if is_quadric(region) else 128
     axes = [np.linspace(low, high, points) for low, high in limits]
     return axes, np.asarray(jaxsps.rank_grid(region, axes)).T
 
 
 def _draw_set(ax: Axes, region: Region, limits: Any, fill: bool, line: tuple = _LINES[0]) -> bool:
     axes, ranks = _ranks(region, limits)
-    inside = region.test.accepts(ranks).astype(float)
+    inside = region.accepts(ranks).astype(float)
     if fill and inside.any():
         ax.contourf(*axes, inside, [0.5, 1.5], colors=[FILL])
     if 0 < inside.mean() < 1:
@@ -71,7 +71,7 @@ def _draw_set(ax: Axes, region: Region, limits: Any, fill: bool, line: tuple = _
 
 
 def _say_unseen(ax: Axes, region: Region) -> None:
-    empty = isinstance(region.test, Quadrics) and np.any(np.greater(*jaxsps.intervals(region)))
+    empty = is_quadric(region) and np.any(np.greater(*jaxsps.intervals(region)))
     remark(ax, "the region is empty" if empty else "no point of the region is in view")
 
 
@@ -111,10 +111,10 @@ def region(
         coordinates: two parameters of a larger quadric region, whose shadow is drawn.
         truth: a point of the plane to mark.
         limits: (low, high) for each axis; by default around the region.
-        blocks: draw the building blocks Eᵢ; by default if there are at most 20.
+        blocks: draw the ellipsoids Eᵢ; by default if there are at most 20.
     """
     region, ax = _plane(region, coordinates), axes_or_new(ax)
-    outer = jaxsps.outer_ellipsoid(region) if isinstance(region.test, Quadrics) else None
+    outer = jaxsps.outer_ellipsoid(region) if is_quadric(region) else None
     corners = () if outer is None else outer.bounding_box()
     window = _window(region, truth, *corners) if limits is None else limits
     if not _draw_set(ax, region, window, fill=True):
@@ -123,7 +123,7 @@ def region(
         if region.m <= _MOST_BLOCKS + 1 if blocks is None else blocks:
             for block in jaxsps.ellipsoids(region):
                 _draw_conic(ax, block, window, colors=MUTED, linestyles="--", linewidths=0.7)
-            ax.plot([], [], "--", color=MUTED, linewidth=0.7, label="building blocks")
+            ax.plot([], [], "--", color=MUTED, linewidth=0.7, label="ellipsoids $E_i$")
         if 0 <= outer.level < np.inf:
             _draw_conic(ax, outer, window, colors=ACCENT, linewidths=1.8)
             ax.plot([], [], color=ACCENT, linewidth=1.8, label="outer ellipsoid")
@@ -224,11 +224,7 @@ def corner(
     size = len(chosen) - 1
     grid = axes_or_new(axes, (size, size), figsize=(1.2 + 2.1 * size,) * 2)
     window, estimate = _window(region, truth), np.asarray(region.estimate)
-    members = (
-        None
-        if isinstance(region.test, Quadrics)
-        else np.asarray(jaxsps.sample(region, 1000, key=0))
-    )
+    members = None if is_quadric(region) else np.asarray(jaxsps.sample(region, 1000, key=0))
     for (row, column), ax in np.ndenumerate(grid):
         pair = [chosen[column], chosen[row + 1]]
         if column > row:

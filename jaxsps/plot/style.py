@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 from jaxsps.data.stamps import SAMPLES, UNSTATED
 from jaxsps.report.text import printable
 

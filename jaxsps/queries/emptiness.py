@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
-from jaxsps._backend.checks import InputError, whole_number
-from jaxsps._backend.precision import is_eager, namespace, public, to_host
+from jaxsps._backend.checks import whole_number
+from jaxsps._backend.errors import InputError
+from jaxsps._backend.precision import namespace, on_host_if_eager, public
 from jaxsps._backend.pytree import pickled_as_numpy
 from jaxsps._backend.types import Array
-from jaxsps.sets.base import Region
+from jaxsps.sets.quadric.answers import quadrics_of
 from jaxsps.sets.quadric.depth import largest_depth
-from jaxsps.sets.quadric.forms import quadrics_of
+from jaxsps.sets.region import Region
 
 
 @pickled_as_numpy
@@ -41,6 +42,9 @@ def detect_undermodelling(region: Region, *, max_steps: int | None = None) -> De
         max_steps: the limit of the branch-and-bound search; by default a few seconds' worth.
             Reaching it leaves the verdict undecided, and never makes it wrong.
 
+    Returns:
+        A `Detection`. See Carè, Campi, Csáji and Weyer (2021).
+
     Example:
         >>> for order in (1, 2):
         ...     region = jaxsps.ud_sps(jaxsps.fir(u, y, order), key=0)
@@ -49,7 +53,7 @@ def detect_undermodelling(region: Region, *, max_steps: int | None = None) -> De
         2 False
     """
     quadrics = quadrics_of(region, "detect_undermodelling")
-    if quadrics.spare == 0:
+    if not quadrics.overidentified:
         raise InputError(
             f"This {region.method} region tests no extra columns, so it cannot detect "
             "undermodelling: make the region with ud_sps."
@@ -57,9 +61,9 @@ def detect_undermodelling(region: Region, *, max_steps: int | None = None) -> De
     limit = None if max_steps is None else whole_number("max_steps", max_steps)
     bracket = largest_depth(quadrics, limit)
     parts = (bracket, quadrics.estimate, quadrics.unwhiten, quadrics.exact_fit)
-    (lower, upper, point), estimate, unwhiten, exact_fit = to_host(parts) if is_eager() else parts
+    (lower, upper, point), estimate, unwhiten, exact_fit = on_host_if_eager(parts)
     xp = namespace(parts)
-    found, empty = lower >= quadrics.q, upper < quadrics.q
+    found, empty = lower >= region.q, upper < region.q
     return Detection(
         detected=empty & ~exact_fit,
         decided=found | empty | exact_fit,

@@ -5,37 +5,11 @@ from typing import Any
 import numpy as np
 
 from jaxsps.data.clock import Timebase
-from jaxsps.data.dynamics import Dynamics
 from jaxsps.data.labels import parameter_vectors
 from jaxsps.models.base import Model
-from jaxsps.models.bases import realisation
+from jaxsps.models.basis_system import system_of
 from jaxsps.queries.bands.band import dynamics_of
-from jaxsps.sets.base import Region
-
-
-def _transfer_function(control: Any, dynamics: Dynamics, theta: np.ndarray, dt: Any) -> Any:
-    numerators, denominators = [], []
-    for which, delay in enumerate(dynamics.delay):
-        numerator = np.append(np.zeros(delay), theta[dynamics.b(which)])
-        denominator = np.convolve(
-            np.append(1, -theta[dynamics.a]), np.append(1, -theta[dynamics.f(which)])
-        )
-        # python-control reads falling powers of z, so both sides need the same degree.
-        length = max(len(numerator), len(denominator))
-        numerators.append(np.pad(numerator, (0, length - len(numerator))))
-        denominators.append(np.pad(denominator, (0, length - len(denominator))))
-    return control.tf([numerators], [denominators], dt)
-
-
-def _state_space(control: Any, dynamics: Dynamics, theta: np.ndarray, dt: Any) -> Any:
-    assert dynamics.pole is not None
-    parts = []
-    for which, (nb, delay) in enumerate(zip(dynamics.nb, dynamics.delay)):
-        transition, gain = realisation(dynamics.pole, nb)
-        weights = np.pad(theta[dynamics.b(which)], (0, len(gain) - nb))[None]
-        basis = control.ss(transition, gain[:, None], weights @ transition, weights @ gain, dt)
-        parts.append(basis * control.ss(control.tf([1], np.eye(1, delay + 1)[0], dt)))
-    return control.ss([], [], [], np.ones((1, len(parts))), dt) * control.append(*parts)
+from jaxsps.sets.region import Region
 
 
 def to_control(
@@ -64,10 +38,8 @@ def to_control(
     timebase = model.timebase.overridden(sample_time)
     dt = True if timebase == Timebase() else timebase.dt
     given = parameter_vectors("thetas", region.estimate if thetas is None else thetas, region.names)
-    convert = _transfer_function if dynamics.pole is None else _state_space
-    systems = [
-        convert(control, dynamics, theta, dt) for theta in given.reshape(-1, given.shape[-1])
-    ]
+    convert = system_of(dynamics).to_control
+    systems = [convert(control, theta, dt) for theta in np.reshape(given, (-1, given.shape[-1]))]
     for system in systems:
         # python-control keeps the dot for naming the signals of a subsystem.
         system.set_inputs([name.replace(".", "_") for name in dynamics.inputs])

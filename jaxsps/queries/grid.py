@@ -14,14 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsps._backend.batching import map_chunks
-from jaxsps._backend.checks import InputError
 from jaxsps._backend.devices import require_memory
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.precision import is_eager, public
 from jaxsps._backend.pytree import pickled_as_numpy
 from jaxsps._backend.types import Array
-from jaxsps.queries.tiles import Stretch, Tiling, rank_dtype, read_axes, tile_ranks
-from jaxsps.sets.base import Region, coordinate_numbers, rank_test_of
+from jaxsps.queries.tiles import Segment, Tiling, read_axes, tile_ranks
+from jaxsps.sets.quadric.lines import rank_dtype
+from jaxsps.sets.region import Region, coordinate_numbers, rank_test_of
 
 _MOST_POINTS = 10**13
 _WRITE_BYTES = 2**22
@@ -38,7 +39,7 @@ class GridSummary(NamedTuple):
         shadow: over the axes in `onto`, whether any point above that place is inside.
     """
 
-    inside: Array
+    inside: Any
     lower: Array
     upper: Array
     shadow: Array
@@ -57,10 +58,11 @@ def _fill(table: np.ndarray, tiling: Tiling) -> None:
 @kernel("line")
 def _traced_table(test: Any, axes: list[Array], line: int) -> Array:
     tiling = Tiling(test, axes, line)
-    stretch = tiling.stretch(axes[line], len(axes[line]))
-    length = tiling.lines_a_tile(len(axes[line]))
+    segment = tiling.segment(axes[line], len(axes[line]))
+    points, lines = test.tile(len(axes[line]))
+    length = max(1, lines // -(-len(axes[line]) // points))
     table = map_chunks(
-        lambda numbers: tile_ranks(stretch, tiling.bases(numbers)).T,
+        lambda numbers: tile_ranks(segment, tiling.bases(numbers)).T,
         jnp.arange(tiling.lines),
         length,
     )
@@ -144,6 +146,7 @@ def rank_grid(
         on_host=is_eager(),
     )
     tiling = Tiling(test, values, int(np.argmax(shape)))
+    table: Any
     if is_eager():
         table = np.empty((shape[tiling.line], tiling.lines), dtype)
         _fill(table, tiling)
@@ -152,17 +155,19 @@ def rank_grid(
     return table.reshape(-1, *tiling.across).swapaxes(0, tiling.line + 1)[0]
 
 
-def _line_summaries(stretch: Stretch, bases: Array) -> Array:
+def _line_summaries(segment: Segment, bases: Array) -> Array:
     """For each line of a tile: how many points are inside, the first of them, and the last."""
+
+    least, most = segment.test.accepted.astype(rank_dtype(segment.test.m))
 
     def visit(seen: tuple, row: tuple) -> tuple[tuple, None]:
         (count, first, last), (index, ranks) = seen, row
-        here = stretch.test.accepts(ranks) & (index < stretch.count)
+        here = (ranks >= least) & (ranks <= most) & (index < segment.count)
         first = jnp.where(count == 0, index, first)
         return (count + here.astype(count.dtype), first, jnp.where(here, index, last)), None
 
     none = jnp.zeros(len(bases), jnp.int16)
-    rows = (jnp.arange(len(stretch.points), dtype=jnp.int16), tile_ranks(stretch, bases))
+    rows = (jnp.arange(len(segment.points), dtype=jnp.int16), tile_ranks(segment, bases))
     return jnp.stack(jax.lax.scan(visit, (none, none, none), rows)[0])
 
 
@@ -177,6 +182,9 @@ def grid_summary(
     Args:
         axes: as for `rank_grid`, with at most 10¹³ points in all.
         onto: the parameters, by name or position, that `shadow` keeps. Not all of them.
+
+    Returns:
+        A `GridSummary`.
     """
     test = rank_test_of(region)
     if not is_eager():

@@ -1,28 +1,20 @@
-"""Intervals that are certain to hold a region."""
+"""Intervals over a region: certain to hold it, or attained by its points."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
+from jaxsps._backend.gradients import refusing_gradients
 from jaxsps._backend.kernels import kernel
-from jaxsps._backend.precision import EPSILON, public
-from jaxsps._backend.pytree import pickled_as_numpy
+from jaxsps._backend.precision import public
 from jaxsps._backend.types import Array
 from jaxsps.data.labels import parameter_vectors
-from jaxsps.sets.base import Region
-from jaxsps.sets.quadric.blocks import region_bounds
-from jaxsps.sets.quadric.depth import inner_point
-from jaxsps.sets.quadric.forms import Quadrics, quadrics_of
-
-
-@pickled_as_numpy
-class Intervals(NamedTuple):
-    """The `lower` and `upper` ends: ±inf where unbounded, and (+inf, −inf) when empty."""
-
-    lower: Array
-    upper: Array
+from jaxsps.sets.base import ConfidenceSet, Intervals
+from jaxsps.sets.quadric.answers import quadrics_of
+from jaxsps.sets.rays import attained_bounds
+from jaxsps.sets.region import Region, rank_test_of
 
 
 def read_directions(directions: Any, names: Sequence[str]) -> Array:
@@ -32,24 +24,12 @@ def read_directions(directions: Any, names: Sequence[str]) -> Array:
     return parameter_vectors("directions", directions, names)
 
 
-def or_empty(quadrics: Quadrics, lower: Array, upper: Array) -> Intervals:
-    """Inside a kernel: the bounds, with NaN widened to everything, or those of the empty set."""
-    empty = inner_point(quadrics)[1] | jnp.any(lower > upper)
-    lower = jnp.where(jnp.isnan(lower), -jnp.inf, lower)
-    upper = jnp.where(jnp.isnan(upper), jnp.inf, upper)
-    return Intervals(jnp.where(empty, jnp.inf, lower), jnp.where(empty, -jnp.inf, upper))
-
-
-@kernel()
-def linear_bounds(quadrics: Quadrics, directions: Array) -> Intervals:
-    """Bounds on directions · θ over the region."""
-    rows = directions.reshape(-1, quadrics.d)
-    lower, upper = region_bounds(quadrics, rows @ quadrics.unwhiten)
-    middle = rows @ quadrics.estimate
-    slack = 2 * EPSILON * (jnp.abs(rows) @ jnp.abs(quadrics.estimate))
-    shape = directions.shape[:-1]
-    lower, upper = (middle - slack + lower).reshape(shape), (middle + slack + upper).reshape(shape)
-    return or_empty(quadrics, lower, upper)
+@kernel("attained")
+def bounds_along(test: ConfidenceSet, directions: Array, attained: bool = False) -> Intervals:
+    """The range of directions · θ: certified if the set can do that, unless it must be attained."""
+    rows = directions.reshape(-1, test.d)
+    found = attained_bounds(test, rows) if attained else test.bounds(rows)
+    return jax.tree.map(lambda end: end.reshape(directions.shape[:-1]), found)
 
 
 @public
@@ -57,11 +37,14 @@ def intervals(region: Region, directions: Any = None) -> Intervals:
     """Intervals for the parameters, or for any cᵀθ, that hold the whole region.
 
     So they hold the true values all at once, with at least the region's confidence. Each end is
-    the q-th largest support of the building blocks, which is closed-form and never wider than
+    the q-th largest support of the ellipsoids Eᵢ, which is closed-form and never wider than
     the outer ellipsoid.
 
     Args:
-        directions: the vectors c, shape (…, d). The ends have shape (…).
+        directions: the vectors c, shape (…, d).
+
+    Returns:
+        Certified `Intervals` of shape (…).
 
     Example:
         >>> region = jaxsps.sps(jaxsps.fir(u, y, 2), key=0)
@@ -70,4 +53,21 @@ def intervals(region: Region, directions: Any = None) -> Intervals:
         True
     """
     quadrics = quadrics_of(region, "intervals", "attained_intervals")
-    return linear_bounds(quadrics, read_directions(directions, region.names))
+    return bounds_along(quadrics, read_directions(directions, region.names))
+
+
+@public
+def attained_intervals(region: Region, directions: Any = None) -> Intervals:
+    """Intervals whose ends are reached by points of the region, found by line searches.
+
+    They are not bounds: the region may reach further. For a quadric region they show how tight
+    `intervals` are. With no point found they are (+inf, −inf).
+
+    Args:
+        directions: the vectors c of cᵀθ, shape (…, d); by default the parameters.
+
+    Returns:
+        `Intervals` of shape (…), which are not certified.
+    """
+    arguments = rank_test_of(region), read_directions(directions, region.names), True
+    return bounds_along(*refusing_gradients("attained_intervals", "intervals", arguments))

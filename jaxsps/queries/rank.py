@@ -2,28 +2,12 @@
 
 from typing import Any
 
-import jax
-
-from jaxsps._backend.batching import map_chunks, map_rows
 from jaxsps._backend.checks import real_array, vectors
-from jaxsps._backend.devices import on_cpu
-from jaxsps._backend.precision import is_eager, namespace, public
+from jaxsps._backend.devices import is_on_accelerator
+from jaxsps._backend.precision import namespace, public
 from jaxsps._backend.types import Array
 from jaxsps.data.labels import by_name
-from jaxsps.sets.base import RankTest, Region, rank_test_of
-
-
-def _ranks(test: RankTest, thetas: Array) -> Array:
-    return map_chunks(test.ranks, thetas, test.chunk())
-
-
-def ranks_of(test: RankTest, thetas: Array) -> Array:
-    """The ranks of candidates of shape (…, d), in chunks. Also for use inside a kernel."""
-    rows, length = thetas.reshape(-1, test.d), test.chunk()
-    if is_eager():
-        length *= test.chunks_a_call()
-    ranks = map_rows(_ranks, test, rows, length, "ranking", test.is_one_loop())
-    return ranks.reshape(thetas.shape[:-1])
+from jaxsps.sets.region import Region, rank_test_of
 
 
 @public
@@ -34,7 +18,7 @@ def rank(region: Region, thetas: Any) -> Array:
     correlations it is the rank farthest from the middle.
 
     Args:
-        thetas: candidates, shape (…, d). Labels in pandas that name the parameters are followed.
+        thetas: candidates, shape (…, d). Labels of a frame that name the parameters are followed.
 
     Returns:
         int32, shape (…).
@@ -45,9 +29,8 @@ def rank(region: Region, thetas: Any) -> Array:
         [1, 100]
     """
     test, thetas = rank_test_of(region), by_name("thetas", thetas, region.names)
-    stays_on_device = isinstance(thetas, jax.Array) and not on_cpu()
-    candidates = thetas.astype(float) if stays_on_device else real_array("thetas", thetas)
-    return ranks_of(test, vectors("thetas", candidates, test.d))
+    candidates = thetas.astype(float) if is_on_accelerator(thetas) else real_array("thetas", thetas)
+    return test.ranks_of(vectors("thetas", candidates, test.d))
 
 
 @public
@@ -59,7 +42,7 @@ def contains(region: Region, thetas: Any) -> Array:
         >>> jaxsps.contains(region, [[0.75, -0.3], [0.75, 0.0]]).tolist()
         [True, False]
     """
-    return rank_test_of(region).accepts(rank(region, thetas))
+    return Region.accepts(region, rank(region, thetas))
 
 
 @public
@@ -68,6 +51,9 @@ def p_value(region: Region, thetas: Any) -> Array:
 
     It is (m + 1 − rank)/m, or with two tails the smaller tail weighted by its share of
     1 − confidence. A candidate is in the region when its p-value exceeds 1 − confidence.
+
+    Returns:
+        Shape (…).
     """
     ranks, (h, k), m = rank(region, thetas), region.ranks, region.m
     xp, outside = namespace(ranks), round((1 - region.confidence) * m)

@@ -4,25 +4,22 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
 
-from jaxsps._backend.batching import map_chunks
-from jaxsps._backend.checks import InputError, whole_number
+from jaxsps._backend.checks import whole_number
 from jaxsps._backend.devices import require_memory
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.gradients import refusing_gradients
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.precision import is_traced, public
 from jaxsps._backend.pytree import pickled_as_numpy
-from jaxsps._backend.types import Array
+from jaxsps._backend.types import Array, Flag, Thetas
 from jaxsps.perturbations import key_words, random_key
-from jaxsps.queries.attained import extreme_points
-from jaxsps.sets.base import RankTest, Region, rank_test_of
-from jaxsps.sets.ellipsoid import unit_ball_log_volume
-from jaxsps.sets.lines import in_region, lines_a_chunk, reach, segments, start_point, unit
-from jaxsps.sets.quadric.blocks import region_bounds
-from jaxsps.sets.quadric.forms import Quadrics
+from jaxsps.sets.base import Box, ConfidenceSet, Witness
+from jaxsps.sets.region import Region, rank_test_of
 
 _TRIES_A_MOVE = 4
-_SEARCH_MARGIN = 0.15
 
 
 @pickled_as_numpy
@@ -33,91 +30,77 @@ class Volume(NamedTuple):
     error: Array
 
 
-class Cover(NamedTuple):
-    """A box in z around a region, a point inside (or NaN), and whether it is surely empty."""
+class _Walk(NamedTuple):
+    """Each point's chord, as a ray with limits, and the moves and tries that are left or made."""
 
-    lower: Array
-    upper: Array
-    start: Array
-    empty: Array
-
-    @property
-    def bounded(self) -> Array:
-        """Whether the box is finite."""
-        return jnp.all(self.upper - self.lower < jnp.inf)
-
-    def draw(self, key: Array, count: int) -> Array:
-        """Uniform points of the box."""
-        share = jax.random.uniform(key, (count, len(self.start)))
-        return self.lower + share * (self.upper - self.lower)
+    key: Array
+    points: Thetas
+    rays: Thetas
+    low: Float[Array, " count"]
+    high: Float[Array, " count"]
+    moves: Int[Array, " count"]
+    tries: Int[Array, " count"]
 
 
-def _cover(test: RankTest) -> Cover:
-    """Certain for a quadric region; for a general one, what line searches reach, and a margin."""
-    start, empty = start_point(test)
-    axes = jnp.eye(test.d)
-    if isinstance(test, Quadrics):
-        return Cover(*region_bounds(test, axes), start, empty)
-    points = extreme_points(test, start, jnp.concatenate([-axes, axes]))[0]
-    endless = jnp.any(reach(test, jnp.broadcast_to(start, points.shape), unit(points - start))[1])
-    lower, upper = jnp.min(points, axis=0), jnp.max(points, axis=0)
-    margin = jnp.where(endless, jnp.inf, _SEARCH_MARGIN * (upper - lower))
-    return Cover(lower - margin, upper + margin, start, empty)
-
-
-def _hit_and_run(test: RankTest, cover: Cover, key: Array, points: Array, moves: Array) -> Array:
+def _hit_and_run(test: ConfidenceSet, box: Box, key: Array, points: Thetas, moves: Array) -> Thetas:
     """Move each point `moves` times, along random chords of the box.
 
     A try is uniform on the whole chord, so it can land in another piece of the region. After a
     miss the chord shrinks toward the point, which keeps the uniform law stationary.
     """
 
-    def step(state: tuple) -> tuple:
-        key, points, rays, low, high, moves, fresh, tries = state
-        key, ray_key, place_key = jax.random.split(key, 3)
-        turned = jax.random.normal(ray_key, points.shape, jnp.float32) * (cover.upper - cover.lower)
-        rays = jnp.where(fresh[:, None], turned, rays)
-        walls = jnp.stack([cover.lower - points, cover.upper - points]) / rays
-        low = jnp.where(fresh, jnp.nanmax(jnp.min(walls, axis=0), axis=1), low)
-        high = jnp.where(fresh, jnp.nanmin(jnp.max(walls, axis=0), axis=1), high)
+    def step(walk: _Walk) -> _Walk:
+        (key, ray_key, place_key), fresh = jax.random.split(walk.key, 3), walk.tries == 0
+        turned = jax.random.normal(ray_key, points.shape, jnp.float32) * (box.upper - box.lower)
+        rays = jnp.where(fresh[:, None], turned, walk.rays)
+        walls = jnp.stack([box.lower - walk.points, box.upper - walk.points]) / rays
+        low = jnp.where(fresh, jnp.nanmax(jnp.min(walls, axis=0), axis=1), walk.low)
+        high = jnp.where(fresh, jnp.nanmin(jnp.max(walls, axis=0), axis=1), walk.high)
         t = low + jax.random.uniform(place_key, low.shape) * (high - low)
-        trial = points + t[:, None] * rays
-        hit = in_region(test, trial) & (moves > 0)
-        done = hit | (tries > 50)
+        trial = walk.points + t[:, None] * rays
+        hit = test.holds(trial) & (walk.moves > 0)
+        done, moved = hit | (walk.tries > 50), jnp.where(hit[:, None], trial, walk.points)
         low, high = jnp.where(t < 0, t, low), jnp.where(t < 0, high, t)
-        points = jnp.where(hit[:, None], trial, points)
-        return key, points, rays, low, high, moves - done, done, jnp.where(done, 0, tries + 1)
+        return _Walk(key, moved, rays, low, high, walk.moves - done, ~done * (walk.tries + 1))
 
     none = jnp.zeros(len(points))
-    state = (key, points, points, none, none, moves, none == 0, jnp.zeros_like(moves))
-    return jax.lax.while_loop(lambda state: jnp.any(state[5] > 0), step, state)[1]
+    first = _Walk(key, points, points, none, none, moves, jnp.zeros_like(moves))
+    return jax.lax.while_loop(lambda walk: jnp.any(walk.moves > 0), step, first).points
+
+
+class _Rejection(NamedTuple):
+    """The points, of which the first `filled` are samples, after this many rounds."""
+
+    points: jax.Array
+    filled: Any
+    rounds: Any
 
 
 @kernel("count")
-def _draw(test: RankTest, seed: Array, count: int) -> tuple[Array, Cover]:
-    """Uniform members of a region, NaN if there can be none, and the box that they came from."""
-    cover, (rejection_key, walk_key) = _cover(test), jax.random.split(random_key(seed))
-    possible, walk = cover.bounded & ~jnp.any(jnp.isnan(cover.start)), 20 + 10 * test.d
+def _draw(test: ConfidenceSet, seed: Array, count: int) -> tuple[Thetas, Witness, Flag]:
+    """Uniform members of a set, NaN if there can be none, its witness, and if it is bounded."""
+    witness, (rejection_key, walk_key) = test.witness(), jax.random.split(random_key(seed))
+    box, walk = test.box(witness), 20 + 10 * test.d
+    possible = box.bounded & ~jnp.any(jnp.isnan(witness.point))
 
-    def propose(state: tuple) -> tuple:
-        points, filled, rounds = state
-        trial = cover.draw(jax.random.fold_in(rejection_key, rounds), count)
-        hit = in_region(test, trial)
-        places = jnp.where(hit, filled + jnp.cumsum(hit) - 1, count)
-        return points.at[places].set(trial, mode="drop"), filled + jnp.sum(hit), rounds + 1
+    def propose(state: _Rejection) -> _Rejection:
+        hit = test.holds(trial := box.draw(jax.random.fold_in(rejection_key, state.rounds), count))
+        places = jnp.where(hit, state.filled + jnp.cumsum(hit) - 1, count)
+        points = state.points.at[places].set(trial, mode="drop")
+        return _Rejection(points, state.filled + jnp.sum(hit), state.rounds + 1)
 
-    def worthwhile(state: tuple) -> Array:
+    def worthwhile(state: _Rejection) -> Flag:
         """Whether rejection is on course to finish for less than the walks would cost."""
-        _, filled, rounds = state
-        return possible & (filled < count) & (rounds * count < (filled + 10) * _TRIES_A_MOVE * walk)
+        cheaper = state.rounds * count < (state.filled + 10) * _TRIES_A_MOVE * walk
+        return possible & (state.filled < count) & cheaper
 
-    unfilled = (jnp.broadcast_to(cover.start, (count, test.d)), 0, 0)
+    unfilled = _Rejection(jnp.broadcast_to(witness.point, (count, test.d)), 0, 0)
     points, filled, _ = jax.lax.while_loop(worthwhile, propose, unfilled)
     # Where rejection left places empty, walks fill them, from the exact samples if there are any.
     order = jnp.arange(count)
     moves = jnp.where(possible & (order >= filled), walk, 0)
-    points = _hit_and_run(test, cover, walk_key, points[order % jnp.maximum(filled, 1)], moves)
-    return jnp.where(possible, test.at(points), jnp.nan), cover
+    walked = _hit_and_run(test, box, walk_key, points[order % jnp.maximum(filled, 1)], moves)
+    return jnp.where(possible, test.at(walked), jnp.nan), witness, box.bounded
 
 
 def _read_count(name: str, count: int, least: int, d: int) -> int:
@@ -142,12 +125,12 @@ def sample(region: Region, count: int, *, key: Any) -> Array:
         True
     """
     test = refusing_gradients("sample", "intervals", rank_test_of(region))
-    points, cover = _draw(test, key_words(key), _read_count("count", count, 1, test.d))
+    points, witness, bounded = _draw(test, key_words(key), _read_count("count", count, 1, test.d))
     if not is_traced(points):
-        if cover.empty or jnp.any(jnp.isnan(cover.start)):
-            state = "is empty" if cover.empty else "may be empty: no point of it was found"
+        if witness.empty or np.isnan(witness.point).any():
+            state = "is empty" if witness.empty else "may be empty: no point of it was found"
             raise InputError(f"The region {state}. There is nothing to sample; try a larger model.")
-        if not cover.bounded:
+        if not bounded:
             raise InputError(
                 "The region is unbounded, or has no finite bound, so it has no uniform law: use "
                 "more data, a richer input, fewer parameters or a lower confidence."
@@ -156,37 +139,17 @@ def sample(region: Region, count: int, *, key: Any) -> Array:
 
 
 @kernel("samples")
-def _volume(test: RankTest, seed: Array, samples: int) -> Volume:
-    cover, key = _cover(test), random_key(seed)
-    stretch = jnp.sum(jnp.log(jnp.abs(jnp.diag(test.unwhiten))))
-    if isinstance(test, Quadrics):
-        # In polar coordinates each line gives its share exactly, over all of its pieces.
-        sides = (cover.upper - cover.lower) / 2
-
-        middle = (cover.lower + cover.upper) / 2
-
-        def log_share(rays: Array) -> Array:
-            start, stop, inside = segments(test, middle[:, None], (rays * sides).T)
-            cone = (
-                jnp.sign(stop) * jnp.abs(stop) ** test.d
-                - jnp.sign(start) * jnp.abs(start) ** test.d
-            )
-            return jnp.log(jnp.sum(jnp.where(inside, cone, 0), axis=0) / 2)
-
-        rays = unit(jax.random.normal(key, (samples, test.d)))
-        logs = map_chunks(log_share, rays, lines_a_chunk(test))
-        logs += unit_ball_log_volume(test.d) + jnp.sum(jnp.log(sides))
-    else:
-        box = jnp.sum(jnp.log(cover.upper - cover.lower))
-        logs = jnp.where(in_region(test, cover.draw(key, samples)), box, -jnp.inf)
+def _volume(test: ConfidenceSet, seed: Array, samples: int) -> Volume:
+    box = test.box(witness := test.witness())
+    logs = test.log_volumes(box, random_key(seed), samples)
     peak = jnp.nan_to_num(jnp.max(logs), neginf=0)
-    shares, scale = jnp.exp(logs - peak), jnp.exp(peak + stretch)
+    shares, scale = (
+        jnp.exp(logs - peak),
+        jnp.exp(peak + jnp.sum(jnp.log(jnp.abs(jnp.diag(test.unwhiten))))),
+    )
     found = jnp.stack([jnp.mean(shares), jnp.std(shares, ddof=1) / samples**0.5]) * scale
-    nothing = cover.empty | jnp.any(cover.lower >= cover.upper)
-    if not isinstance(test, Quadrics):
-        nothing |= jnp.any(jnp.isnan(cover.start))
-    found = jnp.where(cover.bounded, found, jnp.array([jnp.inf, 0]))
-    return Volume(*jnp.where(nothing, 0, found))
+    found = jnp.where(box.bounded, found, jnp.array([jnp.inf, 0]))
+    return Volume(*jnp.where(witness.empty | jnp.any(box.lower >= box.upper), 0, found))
 
 
 @public
@@ -199,6 +162,9 @@ def volume(region: Region, *, key: Any = 0, samples: int = 4096) -> Volume:
 
     Args:
         samples: how many lines, or for a general region how many points, to try.
+
+    Returns:
+        A `Volume`.
     """
     test = refusing_gradients("volume", "outer_ellipsoid(region).volume()", rank_test_of(region))
     return _volume(test, key_words(key), _read_count("samples", samples, 2, test.d))

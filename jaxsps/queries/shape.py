@@ -7,27 +7,30 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsps._backend.checks import InputError, whole_number
+from jaxsps._backend.checks import whole_number
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.linalg import invert_triangle, kept_coordinates
 from jaxsps._backend.precision import is_traced, public
 from jaxsps._backend.types import Array
+from jaxsps.models.base import Guarantee
 from jaxsps.queries.intervals import read_directions
-from jaxsps.sets.base import RankTest, Region, coordinate_numbers, rank_test_of
-from jaxsps.sets.lines import reach, start_point, unit
-from jaxsps.sets.quadric.blocks import map_blocks
-from jaxsps.sets.quadric.forms import Quadrics, quadrics_of
+from jaxsps.sets.base import ConfidenceSet
+from jaxsps.sets.quadric.answers import quadrics_of
+from jaxsps.sets.quadric.forms import Quadrics
 from jaxsps.sets.quadric.principal import shadow_forms
-from jaxsps.sets.searched.base import General
+from jaxsps.sets.quadric.supports import map_ellipsoids
+from jaxsps.sets.rays import normalised
+from jaxsps.sets.region import Region, coordinate_numbers, rank_test_of
 
 
 @kernel("whitened")
-def _boundary(test: RankTest, directions: Array, whitened: bool) -> Array:
+def _boundary(test: ConfidenceSet, directions: Array, whitened: bool) -> Array:
     rows = directions.reshape(-1, test.d)
     steps = rows @ test.unwhiten.T if whitened else rows
-    rays = unit(rows if whitened else rows @ invert_triangle(test.unwhiten).T)
-    start = start_point(test)[0]
-    far, endless = reach(test, jnp.broadcast_to(start, rays.shape), rays)
+    rays = normalised(rows if whitened else rows @ invert_triangle(test.unwhiten).T)
+    start = test.witness().point
+    far, endless, _ = test.reach(jnp.broadcast_to(start, rays.shape), rays)
     points = test.at(start + jnp.where(endless, 0, far)[:, None] * rays)
     points += jnp.where(endless[:, None] & (steps != 0), jnp.sign(steps) * jnp.inf, 0)
     return points.reshape(directions.shape)
@@ -58,8 +61,7 @@ def boundary(region: Region, directions: Any = None, *, count: int = 360) -> Arr
         rays = read_directions(directions, region.names)
         if not is_traced(rays) and not np.any(rays, axis=-1).all():
             raise InputError("directions holds a zero vector, which is no ray: leave it out.")
-        straight = dataclasses.replace(test, valley=None) if isinstance(test, General) else test
-        return _boundary(straight, rays, False)
+        return _boundary(test.straightened(), rays, False)
     if test.d == 1:
         rays = np.array([[-1.0], [1.0]])
     elif test.d == 2:
@@ -78,7 +80,7 @@ def _shadow(quadrics: Quadrics, chosen: Array) -> Quadrics:
         estimate=quadrics.estimate[chosen],
         unwhiten=unwhiten,
         whiten=invert_triangle(unwhiten),
-        forms=map_blocks(lambda sets: shadow_forms(sets, basis), quadrics),
+        forms=map_ellipsoids(lambda sets: shadow_forms(sets, basis), quadrics),
         ties=-jnp.abs(quadrics.ties),
     )
 
@@ -88,11 +90,14 @@ def project(region: Region, coordinates: Sequence[int | str]) -> Region:
     """The shadow of a region on some of its parameters, whatever values the others take.
 
     The result is a quadric region in those parameters: the points in the shadows of q or more
-    building blocks. It is certain to hold the true shadow, so its guarantee is "at least". For a
+    of the Eᵢ. It is certain to hold the true shadow, so its guarantee is "at least". For a
     slice instead, with the other parameters fixed, give `rank_grid` a single number for each.
 
     Args:
         coordinates: the parameters to keep, by name or position.
+
+    Returns:
+        A `Region` in those parameters.
 
     Example:
         >>> jaxsps.project(jaxsps.sps(jaxsps.fir(u, y, 5), key=0), ["u[t-1]", 4])
@@ -106,6 +111,6 @@ def project(region: Region, coordinates: Sequence[int | str]) -> Region:
         region,
         test=_shadow(quadrics, np.array(chosen)),
         names=tuple(region.names[j] for j in chosen),
-        guarantee="at least" if region.guarantee == "exact" else region.guarantee,
+        guarantee=region.guarantee.weakened(Guarantee.AT_LEAST),
         method=region.method.removesuffix(" shadow") + " shadow",
     )

@@ -10,24 +10,24 @@ from typing import Any, overload
 import numpy as np
 
 from jaxsps._backend.checks import probability
-from jaxsps._backend.precision import for_another_thread, public, to_host
+from jaxsps._backend.precision import for_another_thread, public, require_host, to_host
 from jaxsps.methods.sps import iv_sps, sps, ud_sps
-from jaxsps.models.base import Model, require_model
+from jaxsps.models.base import Guarantee, Model, require_model
+from jaxsps.models.basis_system import system_of
+from jaxsps.models.design import DependentColumns
 from jaxsps.models.memory import require_room
-from jaxsps.models.prefilter import require_host, treat_noise
+from jaxsps.models.prefilter import treat_noise
 from jaxsps.models.regression import Regression
-from jaxsps.models.table import DependentColumns
-from jaxsps.models.transfer import frequency_rows
 from jaxsps.perturbations import key_words, rejected_ranks
-from jaxsps.queries.attained import attained_intervals
 from jaxsps.queries.bands.gain import static_gain
 from jaxsps.queries.emptiness import detect_undermodelling
-from jaxsps.queries.intervals import Intervals, intervals
+from jaxsps.queries.intervals import attained_intervals, intervals
 from jaxsps.report.diagnostics import Diagnostics, diagnose
 from jaxsps.report.excitation import STUCK, excitation_notes, is_stuck
 from jaxsps.report.report import Report, Reports
-from jaxsps.sets.base import Region
-from jaxsps.sets.quadric.forms import quadrics_of
+from jaxsps.sets.base import Intervals
+from jaxsps.sets.quadric.answers import quadrics_of
+from jaxsps.sets.region import Region
 
 _ONLY_ROUNDING = (
     "The residuals are only rounding errors. On measured data, the sensor may be too coarse."
@@ -97,13 +97,12 @@ def _intervals_and_gains(region: Region, model: Model) -> tuple[Intervals, dict[
             for name, band in bands.items()
         }
     # A gain that is linear in θ is one more direction, and compiles nothing more.
-    rows = [
-        frequency_rows(dynamics, j, np.zeros(1), d).b.real for j in range(len(inputs)) if dynamics
-    ]
+    system: Any = dynamics and system_of(dynamics)
+    rows = [system.frequency_rows(j, np.zeros(1), d).b.real for j in range(len(inputs))]
     directions = np.vstack([np.eye(d), *rows])
     lower, upper = to_host(intervals(region, directions))
     gains = np.stack([directions @ np.asarray(region.estimate), lower, upper], axis=1)[d:]
-    return Intervals(lower[:d], upper[:d]), dict(zip(inputs, map(tuple, gains.tolist())))
+    return Intervals(lower[:d], upper[:d], True), dict(zip(inputs, map(tuple, gains.tolist())))
 
 
 def _regression_report(
@@ -115,8 +114,10 @@ def _regression_report(
         region = (iv_sps if model.regressors_hold_noise else sps)(model, **options)
         quadrics = quadrics_of(region, "analyze")
         if quadrics.exact_fit:
-            promise = "at least" if region.guarantee == "exact" else region.guarantee
-            region = dataclasses.replace(region, test=quadrics.lenient(), guarantee=promise)
+            promise = region.guarantee.weakened(Guarantee.AT_LEAST)
+            region = dataclasses.replace(
+                region, test=quadrics.with_ties_inside(), guarantee=promise
+            )
         ends, gains = _intervals_and_gains(region, model)
     verdict = ("exact fit", _ONLY_ROUNDING, 1.0) if quadrics.exact_fit else tested.result()
     if np.isinf(ends).any():

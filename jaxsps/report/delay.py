@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxsps._backend.checks import one_of, whole_number
-from jaxsps._backend.precision import public, to_host
+from jaxsps._backend.precision import public, require_host, to_host
 from jaxsps.models.lags import fir
-from jaxsps.models.prefilter import require_host, treat_noise
+from jaxsps.models.prefilter import treat_noise
 from jaxsps.models.regression import Regression
 from jaxsps.report.scan import Scan, entry_steps, nested_factor, run_scan, widest_model
 

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsps._backend.linalg import unit_columns
 from jaxsps._backend.precision import to_host
 from jaxsps.models.base import Model
 from jaxsps.models.instruments import with_instruments
-from jaxsps.models.prefilter import WHITENESS_LEVEL, Treated, noise_filter, unit_columns, whiteness
+from jaxsps.models.prefilter import WHITENESS_LEVEL, Treated, noise_filter, whiteness
 from jaxsps.models.regression import Regression
 from jaxsps.report.doubts import find_doubts
 from jaxsps.report.excitation import STUCK, excitation_notes, is_stuck

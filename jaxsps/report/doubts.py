@@ -5,8 +5,9 @@ import itertools
 
 import numpy as np
 
+from jaxsps._backend.linalg import unit_columns
 from jaxsps.data.dynamics import lag_name
-from jaxsps.models.prefilter import filtered, unit_columns
+from jaxsps.models.prefilter import filtered
 from jaxsps.models.regression import Regression
 
 _LEVEL = 0.005

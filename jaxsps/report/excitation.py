@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
+from jaxsps._backend.linalg import unit_columns
 from jaxsps.models.base import Model
-from jaxsps.models.prefilter import unit_columns
 
 STUCK = "The output never changes: check the sensor, or move the input further."
 _FEW_SWITCHES = 10

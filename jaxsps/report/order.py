@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxsps._backend.checks import whole_number
-from jaxsps._backend.precision import public
-from jaxsps.models.prefilter import require_host
+from jaxsps._backend.precision import public, require_host
 from jaxsps.models.regression import Regression
 from jaxsps.report.scan import Scan, entry_steps, nested_factor, run_scan, widest_model
 

@@ -12,11 +12,10 @@ from jaxsps._backend.types import Array
 from jaxsps.data.clock import Timebase
 from jaxsps.models.base import Model
 from jaxsps.models.prefilter import WHITENESS_LEVEL
-from jaxsps.queries.intervals import Intervals
 from jaxsps.report.diagnostics import Diagnostics
-from jaxsps.report.text import Printed, interval_cells
-from jaxsps.sets.base import Region
-from jaxsps.sets.quadric.forms import Quadrics
+from jaxsps.report.text import Printed, Sheet, interval_cells
+from jaxsps.sets.base import Intervals
+from jaxsps.sets.region import Region
 
 
 def describe_noise(diagnostics: Diagnostics) -> str:
@@ -82,7 +81,7 @@ class Report(Printed):
     @property
     def bounds(self) -> bool:
         """Whether the intervals are certain to hold the region."""
-        return isinstance(self.region.test, Quadrics)
+        return self.intervals.certified
 
     def _promise(self) -> str:
         level = f"{100 * self.region.confidence:.6g}%"

@@ -7,22 +7,24 @@ from typing import Any
 import numpy as np
 
 from jaxsps._backend.blas import blas_threads_for
-from jaxsps._backend.checks import InputError, one_of
+from jaxsps._backend.checks import one_of
+from jaxsps._backend.errors import InputError
+from jaxsps._backend.least_squares import triangular_factor
+from jaxsps._backend.linalg import unit_columns
 from jaxsps._backend.precision import to_host
-from jaxsps.methods.common import draw
+from jaxsps.methods.draw import draw
 from jaxsps.models.bases import laguerre
 from jaxsps.models.instruments import with_instruments
 from jaxsps.models.lags import arx
 from jaxsps.models.memory import require_room
-from jaxsps.models.prefilter import filtered, treat_noise, unit_columns
+from jaxsps.models.prefilter import filtered, treat_noise
 from jaxsps.models.regression import Regression
 from jaxsps.perturbations import rejected_ranks
 from jaxsps.report.analyze import explaining_excitation
 from jaxsps.report.diagnostics import diagnose
 from jaxsps.report.report import describe_noise
-from jaxsps.report.text import Printed
+from jaxsps.report.text import Printed, Sheet
 from jaxsps.sets.quadric.nested import nested_depths
-from jaxsps.sets.quadric.setup import make_quadrics
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -139,15 +141,19 @@ def run_scan(
     else:
         model = with_instruments(widest)
     drawn, arranged = draw(model, key, None, confidence, m, block), np.argsort(steps, kind="stable")
-    table = Table(model.regressors[:, arranged], model.outputs, model.extra, model.instruments)
     names, precision = [model.names[j] for j in arranged], model.precision[np.append(arranged, -1)]
     sizes = [int(np.sum(steps <= step)) for step in range(1, steps.max() + 1)]
     with explaining_excitation(widest), blas_threads_for(len(names)):
-        test = make_quadrics(table, precision, drawn.source, drawn.q, names, model.extra_names)
+        nested = dataclasses.replace(
+            model, regressors=model.regressors[:, arranged], precision=precision
+        )
+        test = drawn.quadrics(
+            nested.design(drawn.randomisation.size, True), names, model.extra_names
+        )
         depths = nested_depths(test, sizes)
     return {
         "p_values": (1 + depths) / test.m,
-        "rejected": depths < drawn.q,
+        "rejected": depths < test.m - drawn.ranks[1],
         "confidence": drawn.confidence,
         "guarantee": model.guarantee,
         "rows": len(model.rows),
@@ -162,4 +168,4 @@ def nested_factor(model: Regression, steps: np.ndarray) -> np.ndarray:
     columns = np.column_stack(
         [model.regressors[:, np.argsort(steps, kind="stable")], model.outputs]
     )
-    return np.asarray(np.linalg.qr(unit_columns(columns), mode="r"))
+    return np.asarray(triangular_factor(unit_columns(columns)))

@@ -1,47 +1,150 @@
-"""A region: the θ whose rank lies in a band."""
+"""A confidence set: the θ whose rank lies between two limits."""
 
-import numbers
-from typing import Any
+import abc
+from typing import Any, NamedTuple, Self
 
-from jaxsps._backend.checks import InputError
-from jaxsps._backend.precision import public
-from jaxsps._backend.pytree import pytree, static
-from jaxsps._backend.types import Array
-from jaxsps.data.dynamics import Dynamics
-from jaxsps.perturbations import Perturbation, Source
+import jax
+import jax.numpy as jnp
+from jaxtyping import Bool, Complex, Float, Int
+
+from jaxsps._backend.batching import Batching, map_chunks, map_rows
+from jaxsps._backend.precision import is_eager
+from jaxsps._backend.pytree import pytree, static, stored
+from jaxsps._backend.types import Array, Count, Flag, Ranks, Theta, Thetas
+
+
+class _Ends(NamedTuple):
+    lower: Array
+    upper: Array
+
+
+@jax.tree_util.register_pytree_node_class
+class Intervals(_Ends):
+    """The `lower` and `upper` ends: ±inf where unbounded, and (+inf, −inf) when empty.
+
+    Attributes:
+        certified: whether the intervals are certain to hold the whole region.
+    """
+
+    certified: bool
+
+    def __new__(cls, lower: Any, upper: Any, certified: bool = False) -> Self:
+        ends = super().__new__(cls, lower, upper)
+        ends.certified = certified
+        return ends
+
+    def __getnewargs__(self) -> tuple:
+        return stored(tuple(self))
+
+    def _replace(self, **ends: Any) -> "Intervals":
+        return Intervals(**{**self._asdict(), **ends})
+
+    def tree_flatten(self) -> tuple[tuple, bool]:
+        """For JAX."""
+        return tuple(self), self.certified
+
+    @classmethod
+    def tree_unflatten(cls, certified: bool, ends: Any) -> Self:
+        """For JAX."""
+        return cls(ends[0], ends[1], certified)
+
+
+class Witness(NamedTuple):
+    """A z of the set, or NaN if none was found, and whether the set is surely empty."""
+
+    point: Theta
+    empty: Any
+
+
+class Reach(NamedTuple):
+    """How far each ray has points in the set, whether it never left, and whether that is exact."""
+
+    distance: Float[Array, " count"]
+    endless: Bool[Array, " count"]
+    certified: bool
+
+
+class Box(NamedTuple):
+    """A box in z around a set."""
+
+    lower: Theta
+    upper: Theta
+
+    @property
+    def bounded(self) -> Flag:
+        """Whether the box is finite."""
+        return jnp.all(self.upper - self.lower < jnp.inf)
+
+    def draw(self, key: Array, count: int) -> Thetas:
+        """Uniform points of the box."""
+        share = jax.random.uniform(key, (count, len(self.lower)))
+        return self.lower + share * (self.upper - self.lower)
 
 
 @pytree
-class RankTest:
-    """What a kernel needs to rank candidates.
+class ConfidenceSet(abc.ABC):
+    """The arrays from which kernels answer questions about a region.
 
     Attributes:
         estimate: the point estimate θ̂.
-        unwhiten: θ = θ̂ + unwhiten · z, in whose z the region is roughly a ball.
+        unwhiten: θ = θ̂ + unwhiten · z, in whose z the set is roughly a ball.
+        accepted: the least and the greatest rank that are inside.
         m: the number of values ranked, the unperturbed one included.
-        band: the ranks (h, k) that are inside.
     """
 
-    estimate: Array
-    unwhiten: Array
+    estimate: Theta
+    unwhiten: Float[Array, "d d"]
+    accepted: Int[Array, "2"]
     m: int = static()
-    band: tuple[int, int] = static()
 
-    def ranks(self, thetas: Array) -> Array:
-        """The ranks of candidates of shape (count, d), as int32."""
-        raise NotImplementedError
+    @abc.abstractmethod
+    def ranks(self, thetas: Thetas) -> Ranks:
+        """The ranks of candidates, as int32."""
 
-    def chunk(self) -> int:
+    @abc.abstractmethod
+    def bounds(self, directions: Thetas) -> Intervals:
+        """The range of each direction · θ over the set, saying whether it is certified."""
+
+    @abc.abstractmethod
+    def reach(self, origins: Thetas, directions: Thetas) -> Reach:
+        """Where rays in z leave the set for the last time."""
+
+    @abc.abstractmethod
+    def witness(self) -> Witness:
+        """A point of the set."""
+
+    @abc.abstractmethod
+    def box(self, witness: Witness) -> Box:
+        """A box around the set."""
+
+    @abc.abstractmethod
+    def batching(self) -> Batching:
         """How many candidates to rank at once."""
-        raise NotImplementedError
 
-    def chunks_a_call(self) -> int:
-        """How many chunks one compiled call takes, so that the call's own cost stays small."""
-        return 1
+    def normals(self, points: Thetas) -> Thetas | None:
+        """The boundary's outward normal at points of z on it, if that is known."""
+        return None
 
-    def is_one_loop(self) -> bool:
-        """Whether `ranks` is one long arithmetic loop, which repays slower compiling."""
-        return False
+    def log_volumes(self, box: Box, key: Array, samples: int) -> Float[Array, " samples"]:
+        """The logarithms of independent, unbiased estimates of the volume in z."""
+        size = jnp.sum(jnp.log(box.upper - box.lower))
+        return jnp.where(self.holds(box.draw(key, samples)), size, -jnp.inf)
+
+    def line_ranks(self, along: Theta, points: Array, bases: Thetas) -> Int[Array, "points count"]:
+        """The ranks on the lines through `bases`, at `points` on the axis that `along` marks."""
+        return self.ranks_of(jnp.where(along > 0, points[:, None, None], bases))
+
+    def tile(self, points: int) -> tuple[int, int]:
+        """For lines of this length: how many points, and how many lines, to take at once."""
+        return 32, max(1, self.batching().chunk // min(points, 32))
+
+    def ratio_bounds(self, top: Thetas, bottom: Thetas, constant: Array) -> Intervals | None:
+        """Certified bounds on top · (θ − θ̂) / (constant + bottom · (θ − θ̂)), if there are any."""
+        return None
+
+    def complex_supports(self, rows: Complex[Array, "count d"]) -> Array | None:
+        """Certified bounds on rows · (θ − θ̂) along each of `NORMALS`, if there are any."""
+        return None
 
     @property
     def d(self) -> int:
@@ -49,101 +152,32 @@ class RankTest:
         return self.estimate.shape[-1]
 
     @property
-    def q(self) -> int:
+    def q(self) -> Count:
         """How many of the highest ranks are outside."""
-        return self.m - self.band[1]
+        return self.m - self.accepted[1]
 
-    def at(self, z: Array) -> Array:
-        """The θ at each z, of shape (…, d). The map changes all volumes by the same factor."""
+    def at(self, z: Float[Array, "*batch d"]) -> Float[Array, "*batch d"]:
+        """The θ at each z. The map changes all volumes by the same factor."""
         return self.estimate + z @ self.unwhiten.T
 
-    def accepts(self, ranks: Array) -> Array:
-        """Whether ranks lie in the band."""
-        return (ranks >= self.band[0]) & (ranks <= self.band[1])
+    def straightened(self) -> Self:
+        """The same set, with a map from z that is linear."""
+        return self
 
-
-@pytree
-class Region:
-    """A confidence region for θ. Ask it questions with `contains`, `intervals` and the like.
-
-    Attributes:
-        names: the name of each parameter.
-        confidence: the probability that the region holds the true θ.
-        guarantee: what that probability is, if the model and the method's assumptions on the
-            noise are right: "exact", "at least" or "approximate".
-        method: the name of the method that made it.
-        dynamics: the orders and delays of its model.
-    """
-
-    test: RankTest
-    source: Source
-    names: tuple[str, ...] = static()
-    confidence: float = static()
-    guarantee: str = static()
-    method: str = static()
-    dynamics: Dynamics | None = static()
-
-    @property
-    def estimate(self) -> Array:
-        """The point estimate, shape (d,)."""
-        return self.test.estimate
-
-    @property
-    def m(self) -> int:
-        """The number of values ranked."""
-        return self.test.m
-
-    @property
-    def q(self) -> int:
-        """How many of the highest ranks are outside."""
-        return self.test.q
-
-    @property
-    def ranks(self) -> tuple[int, int]:
-        """The band (h, k) of ranks that are inside."""
-        return self.test.band
-
-    @property
-    def rows(self) -> int:
-        """The number of rows tested."""
-        return self.source.rows
-
-    @property
-    @public
-    def perturbation(self) -> Perturbation:
-        """The signs or permutations used, to replay the region. Made on request."""
-        return self.source.explicit()
-
-    def __repr__(self) -> str:
-        return (
-            f"Region({self.method}, {100 * self.confidence:.6g}% {self.guarantee}, m={self.m}, "
-            f"{self.rows} rows; {', '.join(self.names)})"
+    def ranks_of(self, thetas: Float[Array, "*batch d"]) -> Int[Array, " *batch"]:
+        """The ranks of any number of candidates, in chunks. Also for use inside a kernel."""
+        chunk, chunks_a_call, thorough = self.batching()
+        length = chunk * (chunks_a_call if is_eager() else 1)
+        ranks = map_rows(
+            _chunked_ranks, self, thetas.reshape(-1, self.d), length, "ranking", thorough
         )
+        return ranks.reshape(thetas.shape[:-1])
+
+    def holds(self, z: Float[Array, "*batch d"]) -> Bool[Array, " *batch"]:
+        """In a kernel: whether each z is inside."""
+        ranks = self.ranks_of(self.at(z))
+        return (ranks >= self.accepted[0]) & (ranks <= self.accepted[1])
 
 
-def rank_test_of(region: Any) -> RankTest:
-    """The rank test of one region."""
-    if not isinstance(region, Region):
-        raise InputError(
-            f"Expected a region, such as jaxsps.sps(model, key=0), not {type(region).__name__}."
-        )
-    if region.test.estimate.ndim > 1:
-        raise InputError("This is a batch of regions: apply the function with jax.vmap.")
-    return region.test
-
-
-def coordinate_numbers(region: Region, coordinates: Any) -> list[int]:
-    """The positions of distinct parameters, each given by name or position."""
-    found: list[int] = []
-    for which in [coordinates] if isinstance(coordinates, str | numbers.Integral) else coordinates:
-        if isinstance(which, str) and which in region.names:
-            found.append(region.names.index(which))
-        elif isinstance(which, numbers.Integral) and 0 <= int(which) < len(region.names):
-            found.append(int(which))
-        else:
-            raise InputError(
-                f"{which!r} is no parameter: give a position from 0, or one of {region.names}."
-            )
-    if len(set(found)) < len(found):
-        raise InputError(f"{coordinates!r} names a parameter twice: give each once.")
-    return found
+def _chunked_ranks(test: ConfidenceSet, thetas: Thetas) -> Ranks:
+    return map_chunks(test.ranks, thetas, test.batching().chunk)

@@ -7,8 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from jaxsps._backend.checks import InputError, finite_array, real_array, vectors
+from jaxsps._backend.checks import finite_array, real_array, vectors
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.linalg import invert_triangle, kept_coordinates, log_determinant
 from jaxsps._backend.precision import EPSILON, public
@@ -18,7 +20,7 @@ from jaxsps.sets.quadric.principal import Principal, extents, principal, shadow_
 
 
 @pytree
-class Frame:
+class Factored:
     """matrix = whitenᵀ · inner · whiten, which keeps digits that the product would lose."""
 
     whiten: Array
@@ -41,10 +43,10 @@ class Ellipsoid:
         (4.0, [True, False])
     """
 
-    center: Array
-    matrix: Array
-    level: Array
-    frame: Frame | None = None
+    center: Float[Array, "*batch d"]
+    matrix: Float[Array, "*batch d d"]
+    level: Any
+    frame: Factored | None = None
 
     def __repr__(self) -> str:
         return f"Ellipsoid(center={self.center}, matrix={self.matrix}, level={self.level})"
@@ -125,14 +127,14 @@ def unit_ball_log_volume(d: int) -> float:
     return d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1)
 
 
-def _framed(one: Ellipsoid) -> Frame:
+def _framed(one: Ellipsoid) -> Factored:
     if one.frame is not None:
         return one.frame
     scale = jnp.sqrt(jnp.abs(jnp.diag(one.matrix)))
     scale = jnp.where(scale > 0, scale, 1)
     inner = (one.matrix + one.matrix.T) / 2 / scale / scale[:, None]
     rounding = jnp.full(2, 8 * EPSILON * len(scale))
-    return Frame(jnp.diag(scale), jnp.diag(1 / scale), inner, rounding)
+    return Factored(jnp.diag(scale), jnp.diag(1 / scale), inner, rounding)
 
 
 @kernel("question")
@@ -150,7 +152,9 @@ def _answer(batch: Ellipsoid, argument: Array | None, question: Callable[..., An
     return ask(batch)
 
 
-def _status(one: Ellipsoid, frame: Frame, sets: Principal, _: None) -> tuple[Array, Array, Array]:
+def _status(
+    one: Ellipsoid, frame: Factored, sets: Principal, _: None
+) -> tuple[Array, Array, Array]:
     level, d = sets.level[0], len(one.center)
     empty = level < 0
     bounded = empty | ((level < jnp.inf) & ~jnp.any(sets.flat))
@@ -159,14 +163,14 @@ def _status(one: Ellipsoid, frame: Frame, sets: Principal, _: None) -> tuple[Arr
     return empty, bounded, jnp.where(empty, 0, jnp.where(bounded, volume, jnp.inf))
 
 
-def _contains(one: Ellipsoid, frame: Frame, _: Principal, thetas: Array) -> Array:
+def _contains(one: Ellipsoid, frame: Factored, _: Principal, thetas: Array) -> Array:
     z = (thetas - one.center) @ frame.whiten.T
     everything = (one.level == jnp.inf) & jnp.all(jnp.isfinite(thetas), axis=-1)
     return everything | (jnp.sum(z @ frame.inner * z, axis=-1) <= one.level)
 
 
 def _bounds(
-    one: Ellipsoid, frame: Frame, sets: Principal, directions: Array
+    one: Ellipsoid, frame: Factored, sets: Principal, directions: Array
 ) -> tuple[Array, Array]:
     rows = directions.reshape(-1, len(one.center))
     half = extents(sets, rows @ frame.unwhiten)[1].reshape(directions.shape[:-1])
@@ -174,9 +178,9 @@ def _bounds(
     return middle - half, middle + half
 
 
-def _project(one: Ellipsoid, frame: Frame, sets: Principal, chosen: Array) -> Ellipsoid:
+def _project(one: Ellipsoid, frame: Factored, sets: Principal, chosen: Array) -> Ellipsoid:
     unwhiten, basis = kept_coordinates(frame.unwhiten, chosen)
     whiten = invert_triangle(unwhiten)
     inner = shadow_forms(sets._replace(level=jnp.ones(1)), basis)[0, :-1, :-1]
-    shadow = Frame(whiten, unwhiten, inner, frame.rounding)
+    shadow = Factored(whiten, unwhiten, inner, frame.rounding)
     return Ellipsoid(one.center[chosen], whiten.T @ inner @ whiten, sets.level[0], shadow)

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsps._backend.batching import map_chunks, stream
-from jaxsps._backend.checks import InputError, probability, whole_number
+from jaxsps._backend.batching import Batches, map_chunks
+from jaxsps._backend.checks import probability, whole_number
 from jaxsps._backend.devices import chunk_length, devices, require_memory
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import is_eager, public
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.snapshot import Snapshot, snapshot
@@ -60,6 +61,9 @@ def monte_carlo(
         chunk: trials at a time on each device; by default what its memory or cache suits.
         progress: show a bar; by default after a second, in a terminal or a notebook.
 
+    Returns:
+        The trial's pytree, with the trials on axis 0 of each array.
+
     Example:
         >>> def trial(key):
         ...     u, y = jaxsps.systems.paper_fir(key, 50)
@@ -71,7 +75,7 @@ def monte_carlo(
         True
     """
     count, seed = whole_number("trials", trials, 1), key_words(key)
-    taken, shapes = snapshot("trial(key)", trial, jax.eval_shape(random_key, seed))
+    taken = snapshot("trial(key)", trial, jax.eval_shape(random_key, seed))[0]
     require_memory(
         count * taken.result_bytes(),
         f"Keeping the results of {count:,} trials",
@@ -84,19 +88,13 @@ def monte_carlo(
     if not is_eager():
         return _run_trials(_Trials(taken, seed, size), jnp.arange(count, dtype=jnp.uint32))
 
-    spread = len(devices())
-    each = 1 << ((count - 1) // spread).bit_length()
-    shared = jax.device_put(_Trials(taken, seed, min(size, each)))
+    each = 1 << ((count - 1) // len(devices())).bit_length()
+    job = _Trials(taken, seed, min(size, each))
     # A call costs as much as a chunk of the quickest trials, so it takes several such chunks.
     several = _CHUNKS_A_CALL if size >= 64 and each >= 8 * _CHUNKS_A_CALL * size else 1
-    size = spread * shared.chunk * several
-    starts = range(0, count, size)
-    calls = ((shared, (start + np.arange(size)).astype(np.uint32)) for start in starts)
-    stacked = jax.tree.map(lambda leaf: np.empty((count, *leaf.shape), leaf.dtype), shapes)
-    for results, start in zip(stream(_run_trials, calls, len(starts), "trials", progress), starts):
-        for whole, part in zip(jax.tree.leaves(stacked), jax.tree.leaves(results)):
-            whole[start : start + size] = np.asarray(part)[: count - start]
-    return stacked
+    numbers = np.arange(len(devices()) * job.chunk * several, dtype=np.uint32)
+    batches = Batches(_run_trials, count, len(numbers), lambda k: k + numbers, "trials", progress)
+    return batches.stacked(job)
 
 
 class Coverage(NamedTuple):
@@ -115,6 +113,9 @@ class Coverage(NamedTuple):
 
 def coverage(inside: Any, *, confidence: float = 0.95) -> Coverage:
     """Summarise booleans, with the trials on axis 0. It runs on the host.
+
+    Returns:
+        A `Coverage`, with the interval of Clopper and Pearson (1934).
 
     Example:
         >>> print(jaxsps.coverage([True] * 80 + [False] * 20))

@@ -1,5 +1,6 @@
 """How much a region depends on its random signs."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsps._backend.batching import stream
+from jaxsps._backend.batching import Batches
 from jaxsps._backend.checks import whole_number
 from jaxsps._backend.devices import chunk_length, devices, require_memory
 from jaxsps._backend.precision import is_eager, public
@@ -18,10 +19,10 @@ from jaxsps.models.base import Model
 from jaxsps.perturbations import key_words, random_key
 from jaxsps.queries.grid import rank_grid
 from jaxsps.queries.tiles import read_axes
-from jaxsps.sets.base import Region
+from jaxsps.sets.region import Region
 
 
-def _count_inside(shared: tuple[Snapshot, Array, Array], numbers: Array) -> Array:
+def _count_inside(shared: tuple[Snapshot, Array, Any], numbers: Array) -> Array:
     inside, seed, count = shared
 
     def counted(number: Array) -> Array:
@@ -49,6 +50,9 @@ def inclusion_share(
         axes: as for `rank_grid`.
         method: `sps`, `ud_sps` or another method. It gets `options`, such as `confidence`.
 
+    Returns:
+        Shares from 0 to 1, in an array of the axes' lengths.
+
     Example:
         >>> axes = [np.linspace(0.5, 1, 50), np.linspace(-0.6, 0, 40)]
         >>> share = jaxsps.inclusion_share(jaxsps.fir(u, y, 2), axes, key=0, realisations=20)
@@ -63,20 +67,19 @@ def inclusion_share(
 
     def holds(key: Array) -> Array:
         region = method(model, key=key, **options)
-        return region.test.accepts(rank_grid(region, jax.tree.map(jnp.array, values)))
+        return region.accepts(rank_grid(region, jax.tree.map(jnp.array, values)))
 
     inside = snapshot("method", holds, jax.eval_shape(random_key, seed))[0]
     shared = (inside, seed, count)
     size = min(chunk_length(inside.peak_bytes()), 1 << (count - 1).bit_length())
     if not is_eager():
 
-        def add(total: Array, start: Array) -> tuple[Array, None]:
+        def add(total: Any, start: Array) -> tuple[Any, None]:
             return total + _count_inside(shared, start + jnp.arange(size))[0], None
 
         none = jnp.zeros([len(axis) for axis in values], jnp.int32)
         return jax.lax.scan(add, none, jnp.arange(0, count, size))[0] / float(count)
     size *= len(devices())
-    starts, shared = range(0, count, size), jax.device_put(shared)
-    calls = ((shared, start + np.arange(size)) for start in starts)
-    counts = stream(_count_inside, calls, len(starts), "realisations")
-    return sum(np.asarray(part).sum(axis=0) for part in counts) / count
+    batches = Batches(_count_inside, count, size, lambda k: k + np.arange(size), "realisations")
+    counts = (np.asarray(part).sum(axis=0) for _, _, part in batches.run(shared))
+    return functools.reduce(np.add, counts) / count

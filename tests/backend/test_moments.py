@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 import jaxsps
-from jaxsps._backend import moments
-from jaxsps.perturbations import make_source
+from jaxsps.perturbations import randomise
 
 
 @pytest.mark.parametrize(
@@ -23,13 +22,13 @@ def test_each_way_of_summing_gives_the_signed_sums(n, tested, own, m, block, lop
     # Given signs that are nearly all +1 overfill their buckets.
     drawn = np.repeat(rng.choice([-1, 1], (m - 1, n), p=[0.05, 0.95]), block, axis=1)[:, :n]
     given = jaxsps.Signs(drawn, np.arange(m)) if lopsided else None
-    source = make_source(None if lopsided else 0, given, m, n, block, False)
+    source = randomise(None if lopsided else 0, given, m, n, np.array(n), block, False)
 
     def sums(table, source):
         def window(start, count):
             return jax.lax.dynamic_slice_in_dim(table, start, count, axis=1)
 
-        return moments.perturbed_moments(window, source, tested, own, width), source.table()
+        return source.moments(window, np.arange(tested), np.r_[own, width - 1]), source.table()
 
     with jax.enable_x64(True):
         found, signs = jax.device_get(jax.jit(sums)(table, source))

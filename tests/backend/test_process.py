@@ -252,6 +252,6 @@ def test_an_option_that_xla_refuses_is_left_out(monkeypatch):
     options = {"xla_cpu_long_gone": True, "xla_cpu_gone_too": 1}
     monkeypatch.setattr(kernels, "compiler_options", lambda _: options)
     monkeypatch.setattr(kernels, "_REFUSED_OPTIONS", set())
-    assert kernels.tuned_jit(lambda x: x + 1)(1) == 2
+    assert kernels.Compiled(lambda x: x + 1)(1) == 2
     with pytest.raises(ZeroDivisionError):
-        kernels.tuned_jit(lambda x: 1 / 0)(1)
+        kernels.Compiled(lambda x: 1 / 0)(1)

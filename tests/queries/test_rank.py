@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxsps
-from jaxsps.sets.quadric.forms import Quadrics
+from jaxsps.sets.quadric.answers import QuadricSet
 from tests import literal
 from tests.support import data_file, near, random_signs, record
 
@@ -121,7 +121,7 @@ def test_chunks_threads_and_tracing_change_no_rank():
 def test_new_counts_and_new_regions_compile_nothing_new(monkeypatch):
     jax.clear_caches()
     chex.clear_trace_counter()
-    monkeypatch.setattr(Quadrics, "ranks", chex.assert_max_traces(Quadrics.ranks, n=2))
+    monkeypatch.setattr(QuadricSet, "ranks", chex.assert_max_traces(QuadricSet.ranks, n=2))
     for count in (1, 2, 77, 1000, 5000, 70_001, 300_000):
         region = jaxsps.sps(jaxsps.fir({f"u{count}": record()[0]}, record(count)[1], 2), key=count)
         assert len(jaxsps.rank(region, near(region, count))) == count

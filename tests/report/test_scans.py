@@ -31,6 +31,7 @@ def test_each_p_value_is_that_of_its_own_ud_sps_test(kind):
             region = jaxsps.ud_sps(build(u, y, order, extra=4 - order, at_rest=True), key=seed)
             alone = jaxsps.detect_undermodelling(region)
             assert rejected == alone.detected and p_value >= jaxsps.p_value(region, region.estimate)
+            print(p_value, alone.p_value)
 
 
 def test_a_scan_compiles_a_fixed_number_of_kernels(caplog):

@@ -4,18 +4,18 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxsps._backend.checks import InputError, positive_number
+from jaxsps._backend.checks import positive_number
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import namespace
 from jaxsps._backend.pytree import pytree, static
-from jaxsps._backend.types import Array
+from jaxsps._backend.types import Array, Thetas
 from jaxsps.data.dynamics import Dynamics
 from jaxsps.models.base import Model, require_model
 from jaxsps.queries.shape import boundary
-from jaxsps.sets.base import Region, rank_test_of
-from jaxsps.sets.quadric.forms import Quadrics
+from jaxsps.sets.quadric.answers import is_quadric
+from jaxsps.sets.region import Region, rank_test_of
 
-QUADRIC_MEMBERS = 1024
-_GENERAL_MEMBERS = 256
+MOST_MEMBERS = 1024
 OUTWARD = 1e-12
 
 
@@ -67,14 +67,13 @@ def read_sample_time(sample_time: Any) -> float:
     return 1.0 if sample_time is None else positive_number("sample_time", sample_time)
 
 
-def edge_members(region: Region) -> tuple[Array, Array]:
+def edge_members(region: Region) -> tuple[Thetas, Any]:
     """Points on the edge of the region, where responses are extreme, and whether it has no edge."""
-    count = QUADRIC_MEMBERS if isinstance(region.test, Quadrics) else _GENERAL_MEMBERS
-    edge = boundary(region, count=count)
+    edge = boundary(region, count=MOST_MEMBERS if is_quadric(region) else MOST_MEMBERS // 4)
     return edge, namespace(edge).isinf(edge).any()
 
 
-def spread(values: Array, unbounded: Array) -> tuple[Array, Array]:
+def sample_range(values: Array, unbounded: Any) -> tuple[Array, Array]:
     """The range of sampled values along axis 0. Members that are NaN do not count."""
     lower = jnp.min(jnp.where(jnp.isnan(values), jnp.inf, values), axis=0)
     upper = jnp.max(jnp.where(jnp.isnan(values), -jnp.inf, values), axis=0)

@@ -1,38 +1,46 @@
 """Bands on the static gain."""
 
+from typing import Any, cast
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsps._backend.kernels import kernel
-from jaxsps._backend.precision import namespace, public
-from jaxsps._backend.types import Array
+from jaxsps._backend.precision import on_host_if_eager, public
+from jaxsps._backend.types import Array, Theta, Thetas
 from jaxsps.models.base import Model
-from jaxsps.models.transfer import FrequencyRows, frequency_rows
-from jaxsps.queries.bands.band import OUTWARD, Band, dynamics_of, edge_members, spread
-from jaxsps.queries.intervals import intervals, or_empty
-from jaxsps.sets.base import Region
-from jaxsps.sets.quadric.forms import Quadrics
-from jaxsps.sets.quadric.ratios import ratio_bounds
+from jaxsps.models.basis_system import system_of
+from jaxsps.models.transfer import FrequencyRows, LinearSystem
+from jaxsps.queries.bands.band import OUTWARD, Band, dynamics_of, edge_members, sample_range
+from jaxsps.queries.intervals import intervals
+from jaxsps.sets.base import ConfidenceSet
+from jaxsps.sets.quadric.answers import is_quadric
+from jaxsps.sets.region import Region
 
 
 @kernel()
-def _bounded_gain(quadrics: Quadrics, top: Array, bottom: Array) -> tuple[Array, Array, Array]:
-    denominator = 1 - bottom @ quadrics.estimate
-    gain = top @ quadrics.estimate / denominator
-    lower, upper = ratio_bounds(quadrics, top + gain * bottom, -bottom, denominator)
-    slack = OUTWARD * jnp.abs(gain)
-    return gain, *or_empty(quadrics, gain - slack + lower, gain + slack + upper)
+def _bounded_gain(test: ConfidenceSet, rows: FrequencyRows) -> tuple[Array, Any]:
+    """The gain, and certified bounds on it if the set has any."""
+    top, bottom = rows.b.real, 0 * rows.b.real if rows.a is None else rows.a.real
+    denominator = 1 - bottom @ test.estimate
+    gain = top @ test.estimate / denominator
+    found, slack = (
+        test.ratio_bounds(top + gain * bottom, -bottom, denominator),
+        OUTWARD * jnp.abs(gain),
+    )
+    return gain, found and (gain - slack + found.lower, gain + slack + found.upper)
 
 
-@kernel()
+@kernel("which")
 def _sampled_gain(
-    rows: FrequencyRows, estimate: Array, members: Array, unbounded: Array
-) -> tuple[Array, Array, Array]:
+    system: LinearSystem, which: int, estimate: Theta, members: Thetas, unbounded: Any
+) -> tuple[Array, Any]:
     # Members on both sides of an integrator have every gain between them.
-    signs = jnp.sign(((1 - members @ rows.a.T) * (1 - members @ rows.f.T)).real)
+    signs = jnp.sign(jax.vmap(system.steady_denominator, (0, None))(members, which))
     unbounded |= jnp.any(signs > 0) & jnp.any(signs < 0)
-    return rows.response(estimate).real, *spread(jax.vmap(rows.response)(members).real, unbounded)
+    gains = jax.vmap(lambda theta: system.frequency_response(theta, which, np.zeros(1)).real)
+    return gains(estimate[None])[0], sample_range(gains(members), unbounded)
 
 
 @public
@@ -48,13 +56,14 @@ def static_gain(region: Region, model: Model, *, input: int | str | None = None)
         >>> bool(gain.lower < 0.75 - 0.3 < gain.upper)
         True
     """
-    dynamics, test = dynamics_of(region, model), region.test
-    rows = frequency_rows(dynamics, dynamics.input_number(input), np.zeros(1), test.d)
-    if not isinstance(test, Quadrics):
-        found = _sampled_gain(rows, test.estimate, *edge_members(region))
-    elif dynamics.na:
-        found = _bounded_gain(test, rows.b.real, rows.a.real)
-    else:
-        found = (rows.b.real @ test.estimate, *intervals(region, rows.b.real))
-    estimate, lower, upper = (namespace(part).asarray(part)[0] for part in found)
-    return Band(np.float64(0), estimate, lower, upper, None, isinstance(test, Quadrics))
+    dynamics, test, ends = dynamics_of(region, model), region.test, None
+    system, which = system_of(dynamics), dynamics.input_number(input)
+    rows = system.frequency_rows(which, np.zeros(1), test.d)
+    if rows and rows.a is None and is_quadric(region):
+        gain, ends = rows.b.real @ on_host_if_eager(test.estimate), intervals(region, rows.b.real)
+    elif rows:
+        gain, ends = _bounded_gain(test, rows)
+    if not (guaranteed := ends is not None):
+        gain, ends = _sampled_gain(system, which, test.estimate, *edge_members(region))
+    estimate, lower, upper = (part[0] for part in on_host_if_eager((gain, *cast(tuple, ends))))
+    return Band(np.zeros(()), estimate, lower, upper, None, guaranteed)

@@ -1,46 +1,58 @@
 """Bands on responses in time."""
 
+import functools
+from typing import Any
+
 import jax
 import numpy as np
 
-from jaxsps._backend.checks import InputError
 from jaxsps._backend.devices import require_memory
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
-from jaxsps._backend.precision import is_traced
-from jaxsps._backend.types import Array
+from jaxsps._backend.padding import pad_rows, padded_size
+from jaxsps._backend.precision import is_traced, on_host_if_eager
+from jaxsps._backend.types import Array, Columns, Series, Theta, Thetas
 from jaxsps.data.dynamics import Dynamics
-from jaxsps.models.transfer import driving_rows, time_response
-from jaxsps.queries.bands.band import QUADRIC_MEMBERS, Band, edge_members, spread
+from jaxsps.models.basis_system import system_of
+from jaxsps.models.transfer import LinearSystem
+from jaxsps.queries.bands.band import MOST_MEMBERS, Band, edge_members, sample_range
 from jaxsps.queries.intervals import intervals
-from jaxsps.sets.base import Region
-from jaxsps.sets.quadric.forms import Quadrics
+from jaxsps.sets.quadric.answers import is_quadric
+from jaxsps.sets.region import Region
 
 
-@kernel("dynamics")
+@kernel("offset")
 def _sampled_in_time(
-    dynamics: Dynamics, driving: Array, estimate: Array, members: Array, unbounded: Array
-) -> tuple[Array, Array, Array]:
-    def respond(theta: Array) -> Array:
-        return time_response(dynamics, driving, theta)
-
-    return respond(estimate), *spread(jax.vmap(respond)(members), unbounded)
+    system: LinearSystem,
+    inputs: Columns,
+    offset: bool,
+    estimate: Theta,
+    members: Thetas,
+    unbounded: Any,
+) -> tuple[Series, Series, Series]:
+    respond = functools.partial(system.response, inputs=inputs, offset=offset)
+    return respond(estimate), *sample_range(jax.vmap(respond)(members), unbounded)
 
 
 def time_band(
-    region: Region, dynamics: Dynamics, inputs: Array, offset: bool, samples: Array, at: Array
+    region: Region, dynamics: Dynamics, inputs: Columns, offset: bool, samples: Array, at: Array
 ) -> Band:
-    d, length = len(region.names), len(inputs)
-    driving = driving_rows(dynamics, inputs, d, offset)
-    if isinstance(region.test, Quadrics) and not dynamics.na:
-        rows = driving[samples]
-        return Band(at, rows @ region.estimate, *intervals(region, rows), None, True)
-    require_memory(48 * QUADRIC_MEMBERS * length, f"A response of {length:,} samples", "shorten it")
-    curves = _sampled_in_time(dynamics, driving, region.estimate, *edge_members(region))
-    estimate, lower, upper = (curve[samples] for curve in curves)
+    """The band on the response to these inputs, at some of their samples."""
+    system, length = system_of(dynamics), len(inputs)
+    rows = system.response_rows(inputs, offset, len(region.names)) if is_quadric(region) else None
+    if rows is not None:
+        rows = rows[samples]
+        lower, upper = intervals(region, rows)
+        return Band(at, rows @ on_host_if_eager(region.estimate), lower, upper, None, True)
+    require_memory(48 * MOST_MEMBERS * length, f"A response of {length:,} samples", "shorten it")
+    padded = pad_rows(inputs, padded_size(length, tight=True))
+    curves = _sampled_in_time(system, padded, offset, region.estimate, *edge_members(region))
+    estimate, lower, upper = (curve[samples] for curve in on_host_if_eager(curves))
     return Band(at, estimate, lower, upper, None, False)
 
 
 def whole_samples(at: Array, step: float) -> np.ndarray:
+    """The samples at these times."""
     if is_traced(at):
         raise InputError("The times in `at` set the length of a simulation: they cannot be traced.")
     samples = np.round(at / step)

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxsps._backend.checks import InputError, finite_array, one_of
+from jaxsps._backend.checks import finite_array, one_of
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import public
 from jaxsps.data.record import read_inputs
 from jaxsps.models.base import Model
 from jaxsps.queries.bands.band import Band, dynamics_of, read_sample_time
 from jaxsps.queries.bands.in_frequency import frequency_band
 from jaxsps.queries.bands.in_time import time_band, whole_samples
-from jaxsps.sets.base import Region
+from jaxsps.sets.region import Region
 
 
 @public
@@ -36,6 +37,9 @@ def response_band(
         at: samples from 0, or frequencies in radians a sample. With `sample_time`: times, or
             frequencies in radians a time unit. Pass `model.dt` for the record's own.
         input: which input, by name or position, if there are several.
+
+    Returns:
+        A `Band`.
 
     Example:
         >>> model = jaxsps.fir(u, y, 2)
@@ -67,6 +71,9 @@ def prediction_band(
 
     Args:
         u: the new input, shape (samples,) or (samples, inputs). Before it, all signals are zero.
+
+    Returns:
+        A `Band`.
     """
     dynamics, step = dynamics_of(region, model), read_sample_time(sample_time)
     if len(region.names) < len(model.names):

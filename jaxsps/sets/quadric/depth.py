@@ -1,23 +1,24 @@
-"""Bracket the largest depth: the most building blocks that share a point.
+"""Bracket the largest depth: the most ellipsoids Eᵢ that share a point.
 
-A point gives a lower bound. An upper bound needs a certificate: blocks that are empty, blocks
+A point gives a lower bound. An upper bound needs a certificate: ellipsoids that are empty, or
 whose projections miss each other, or weights λ ≥ 0 with Σ λᵢfᵢ > 0 everywhere.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxsps._backend.batching import map_chunks
 from jaxsps._backend.devices import chunk_length
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.linalg import inverse_cholesky
 from jaxsps._backend.precision import is_eager
-from jaxsps._backend.types import Array
-from jaxsps.sets.quadric.blocks import map_blocks
+from jaxsps._backend.types import Array, Count, Theta
 from jaxsps.sets.quadric.forms import Quadrics
 from jaxsps.sets.quadric.principal import Principal, components, extents
+from jaxsps.sets.quadric.supports import map_ellipsoids
 
 _MOST_PROJECTIONS = 8
 _STEPS_A_NODE = 60
@@ -28,13 +29,9 @@ _SEARCH_WORK = 4e9  # Multiply-adds; a few seconds on a CPU.
 class Bracket(NamedTuple):
     """lower ≤ largest depth ≤ upper, and a point z whose depth is `lower`."""
 
-    lower: Array
-    upper: Array
-    point: Array
-
-
-def _depth(quadrics: Quadrics, z: Array) -> Array:
-    return jnp.sum(quadrics.values(z)[0] < 0, dtype=jnp.int32)
+    lower: Count
+    upper: Count
+    point: Theta
 
 
 def _most_overlapping(low: Array, high: Array) -> tuple[Array, Array]:
@@ -53,20 +50,20 @@ def _most_overlapping(low: Array, high: Array) -> tuple[Array, Array]:
 def _first_bracket(quadrics: Quadrics) -> Bracket:
     """From projections on some axes of z, which for d = 1 is exact."""
     axes = jnp.eye(quadrics.d)[:_MOST_PROJECTIONS]
-    middle, half = map_blocks(lambda sets: extents(sets, axes), quadrics)
+    middle, half = map_ellipsoids(lambda sets: extents(sets, axes), quadrics)
     counts, places = jax.vmap(_most_overlapping, 1)(middle - half, middle + half)
     points = jnp.stack([jnp.zeros(quadrics.d), places @ axes])
-    depths = jax.vmap(_depth, (None, 0))(quadrics, points)
+    depths = jax.vmap(quadrics.depth)(points)
     best = jnp.argmax(depths)
     return Bracket(depths[best], jnp.maximum(jnp.min(counts), depths[best]), points[best])
 
 
 class _Node(NamedTuple):
-    """A node of the search: some blocks are chosen to hold the point, and some are ruled out."""
+    """A node of the search: some Eᵢ are chosen to hold the point, and some are ruled out."""
 
     bracket: Bracket
     chosen: Array
-    decided_at: Array  # How many blocks were chosen when each was decided.
+    decided_at: Array  # How many ellipsoids were chosen when each was decided.
     weights: Array
     z: Array
     age: Array
@@ -74,25 +71,27 @@ class _Node(NamedTuple):
     steps: Array
 
 
-def _target(bracket: Bracket, q: int) -> Array:
+def _target(bracket: Bracket, q: Count) -> Array:
     """The depth to prove or refute next: q, and for an empty region its largest depth."""
     return jnp.minimum(bracket.upper, q)
 
 
 def _advance(quadrics: Quadrics, sets: Principal, root: _Node, node: _Node) -> _Node:
-    """One step: refute the node and back up, improve its weights, or choose one more block."""
+    """One step: refute the node and back up, improve its weights, or choose one more ellipsoid."""
     chosen, decided_at, weights = node.chosen, node.decided_at, node.weights
     level, target = jnp.sum(chosen, dtype=jnp.int32), _target(node.bracket, quadrics.q)
 
-    # The ellipsoid Σ λᵢfᵢ ≤ 0 holds every point that the chosen blocks share.
+    # The ellipsoid Σ λᵢfᵢ ≤ 0 holds every point that the chosen ellipsoids share.
     mixed = jnp.tensordot(weights, quadrics.forms, 1)
     delta = quadrics.rounding[0]
     inverse = inverse_cholesky(mixed[:-1, :-1] - 2 * delta * jnp.eye(quadrics.d))
-    slope, softness = inverse @ mixed[-1, :-1], jnp.sum(inverse**2)
-    solid = softness < 1e6
-    room = slope @ slope - mixed[-1, -1]
-    room += delta * softness * (slope @ slope + weights @ jnp.abs(quadrics.forms[:, -1, -1]))
-    z = jnp.where(solid, -slope @ inverse, node.z)
+    slope, inverse_trace = inverse @ mixed[-1, :-1], jnp.sum(inverse**2)
+    definite = inverse_trace < 1e6
+    mixed_level = slope @ slope - mixed[-1, -1]
+    mixed_level += (
+        delta * inverse_trace * (slope @ slope + weights @ jnp.abs(quadrics.forms[:, -1, -1]))
+    )
+    z = jnp.where(definite, -slope @ inverse, node.z)
     values, gradients = quadrics.values(z)
     depth = jnp.sum(values < 0, dtype=jnp.int32)
     bracket = node.bracket._replace(
@@ -100,25 +99,26 @@ def _advance(quadrics: Quadrics, sets: Principal, root: _Node, node: _Node) -> _
         point=jnp.where(depth > node.bracket.lower, z, node.bracket.point),
     )
 
-    # Rule out each block that a plane, normal to its gradient, separates from that ellipsoid.
+    # Rule out each ellipsoid that a plane, normal to its gradient, separates from that ellipsoid.
     own, bounded = jax.vmap(
         lambda one, normal: components(jax.tree.map(lambda x: x[None], one), normal[None])
     )(sets, gradients)
     reach = jnp.sqrt(jnp.maximum(sets.level, 0) * jnp.sum(own**2, axis=(1, 2, 3)))
-    reach += jnp.sqrt(jnp.maximum(room, 0) * jnp.sum((gradients @ inverse.T) ** 2, axis=1))
+    reach += jnp.sqrt(jnp.maximum(mixed_level, 0) * jnp.sum((gradients @ inverse.T) ** 2, axis=1))
     apart = jnp.sum(gradients * (z - sets.center), axis=1) > reach * (1 + 1e-9)
     open_ = decided_at == _UNDECIDED
-    decided_at = jnp.where(open_ & solid & bounded[:, 0, 0] & apart, level, decided_at)
+    decided_at = jnp.where(open_ & definite & bounded[:, 0, 0] & apart, level, decided_at)
     open_ = decided_at == _UNDECIDED
-    refuted = (solid & (room < 0)) | (level + jnp.sum(open_) < target)
+    refuted = (definite & (mixed_level < 0)) | (level + jnp.sum(open_) < target)
 
-    # Newton's step on the dual, from the chosen block with most slack to the most violated.
+    # Newton's step on the dual, from the chosen ellipsoid with most slack to the most violated.
     worst = jnp.argmax(jnp.where(chosen, values, -jnp.inf))
     slackest = jnp.argmin(jnp.where(weights > 0, values, jnp.inf))
-    bend = 2 * jnp.sum((inverse @ (gradients[worst] - gradients[slackest])) ** 2)
-    shift = (values[worst] - values[slackest]) / bend
+    curvature = 2 * jnp.sum((inverse @ (gradients[worst] - gradients[slackest])) ** 2)
+    shift = (values[worst] - values[slackest]) / curvature
     shift = jnp.minimum(
-        jnp.where(solid & (shift >= 0), shift, 0.5), weights[slackest] * jnp.where(solid, 1, 0.5)
+        jnp.where(definite & (shift >= 0), shift, 0.5),
+        weights[slackest] * jnp.where(definite, 1, 0.5),
     )
     index = jnp.arange(len(values))
     improved = weights + shift * ((index == worst) * 1.0 - (index == slackest))
@@ -130,7 +130,7 @@ def _advance(quadrics: Quadrics, sets: Principal, root: _Node, node: _Node) -> _
     backing = refuted | stuck
     choosing = ~backing & ~improving
 
-    # Backing up rules out the block chosen last, and reopens all that was decided after it.
+    # Backing up rules out the ellipsoid chosen last, and reopens all that was decided after it.
     last = chosen & (decided_at == level)
     kept = chosen & ~last
     reopened = jnp.where(last, level - 1, jnp.where(decided_at >= level, _UNDECIDED, decided_at))
@@ -159,9 +159,9 @@ def _advance(quadrics: Quadrics, sets: Principal, root: _Node, node: _Node) -> _
 
 
 @kernel()
-def _search(quadrics: Quadrics, bracket: Bracket, max_steps: Array) -> Bracket:
-    """Branch and bound over which blocks hold the point."""
-    sets = map_blocks(lambda sets: sets, quadrics)
+def _search(quadrics: Quadrics, bracket: Bracket, max_steps: Any) -> Bracket:
+    """Branch and bound over which ellipsoids hold the point."""
+    sets = map_ellipsoids(lambda sets: sets, quadrics)
     count, zero = quadrics.m - 1, jnp.zeros((), jnp.int32)
     decided_at = jnp.where(sets.level < 0, -1, _UNDECIDED).astype(jnp.int32)
     nothing = jnp.zeros(count)
@@ -176,18 +176,10 @@ def _search(quadrics: Quadrics, bracket: Bracket, max_steps: Array) -> Bracket:
 def largest_depth(quadrics: Quadrics, max_steps: int | None = None) -> Bracket:
     """A bracket that, within the step limit, settles whether the largest depth reaches q."""
     bracket = _first_bracket(quadrics)
-    if is_eager() and int(bracket.lower) >= min(int(bracket.upper), quadrics.q):
+    if is_eager() and int(bracket.lower) >= min(
+        int(bracket.upper), quadrics.m - int(np.asarray(quadrics.accepted)[1])
+    ):
         return bracket
     if max_steps is None:
         max_steps = min(max(int(_SEARCH_WORK / (4 * quadrics.forms.size)), 20), 50_000)
     return _search(quadrics, bracket, max_steps)
-
-
-def inner_point(quadrics: Quadrics) -> tuple[Array, Array]:
-    """Inside a kernel: a z of the region, NaN if none is found, and whether it is surely empty."""
-    origin = jnp.zeros(quadrics.d)
-    if quadrics.spare == 0:
-        # With no spare columns each block that has a point has θ̂, ties aside.
-        return jnp.where(_depth(quadrics, origin) >= quadrics.q, origin, jnp.nan), False
-    lower, upper, point = largest_depth(quadrics)
-    return jnp.where(lower >= quadrics.q, point, jnp.nan), upper < quadrics.q

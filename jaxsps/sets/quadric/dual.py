@@ -4,13 +4,14 @@ The dual of this problem has no gap, and takes the place of the paper's semidefi
 Every feasible multiplier λ gives an upper bound, so any iterate is safe to use.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
 from jaxsps._backend.linalg import cholesky, solve_lower
-from jaxsps._backend.types import Array
+from jaxsps._backend.types import Array, Count, Flag
 from jaxsps.sets.quadric.principal import Spectrum
 
 _NEAREST_TO_POLE = 1e-15
@@ -26,9 +27,34 @@ class DualSolution(NamedTuple):
     clearance: Array
 
 
-def solve_dual(sets: Spectrum, max_steps: Array, tolerance: Array) -> DualSolution:
-    """Minimise h(λ) = λν + Σ wⱼ λ/(λaⱼ − 1) for each set. Empty gives −inf, unbounded inf."""
+class _Iterate(NamedTuple):
+    """A multiplier x, the bounds that it gives, and h′ and h″ there."""
+
+    x: Float[Array, " k"]
+    upper: Float[Array, " k"]
+    lower: Float[Array, " k"]
+    gradient: Float[Array, " k"]
+    curvature: Float[Array, " k"]
+    steps: Count
+
+
+def projected_step(lowest: Array, highest: Array) -> Any:
+    """An optax transformation: x ← the point of [lowest, highest] nearest to x − h′(x)/h″(x).
+
+    Its `update` takes h″ as the extra argument `curvature`.
+    """
     # Importing optax takes time that most programs need not spend.
+    import optax
+
+    def update(gradient: Array, state: Any, x: Array, *, curvature: Array) -> tuple[Array, Any]:
+        step = jnp.where(curvature > 0, gradient / curvature, 0)
+        return optax.projections.projection_box(x - step, lowest, highest) - x, state
+
+    return optax.GradientTransformationExtraArgs(lambda _: optax.EmptyState(), update)
+
+
+def solve_dual(sets: Spectrum, max_steps: Any, tolerance: Any) -> DualSolution:
+    """Minimise h(λ) = λν + Σ wⱼ λ/(λaⱼ − 1) for each set. Empty gives −inf, unbounded inf."""
     import optax
 
     bounded = (sets.level >= 0) & (sets.level < jnp.inf) & ~jnp.any(sets.flat, axis=1)
@@ -42,30 +68,31 @@ def solve_dual(sets: Spectrum, max_steps: Array, tolerance: Array) -> DualSoluti
     lowest = jnp.maximum(lowest, _NEAREST_TO_POLE)
     highest = jnp.maximum(jnp.sqrt(jnp.sum(weight, axis=1) / level), lowest)
 
-    def examine(x: Array) -> tuple[Array, Array, Array]:
-        """h, the value at a point of the set, and the gradient over the second derivative."""
-        nearness = 1 / (spacing + x[:, None] * ratio)
-        pull = jnp.sum(weight * nearness**2, axis=1)
-        bend = 2 * jnp.sum(weight * ratio * nearness**3, axis=1)
-        upper = (1 + x) / least * (level + jnp.sum(weight * nearness, axis=1))
+    def examine(x: Array, steps: Count) -> _Iterate:
+        """h′ = 0 is the secular equation, secular(x) = ν."""
+        reciprocals = 1 / (spacing + x[:, None] * ratio)
+        secular = jnp.sum(weight * reciprocals**2, axis=1)
+        second_derivative = 2 * jnp.sum(weight * ratio * reciprocals**3, axis=1)
+        upper = (1 + x) / least * (level + jnp.sum(weight * reciprocals, axis=1))
         # The Lagrangian's maximiser, drawn into the set, and then pushed along the longest axis.
-        share = jnp.minimum(1, jnp.sqrt(level / pull))[:, None]
-        inner = jnp.sum(weight / sets.curvature * (1 + share * nearness) ** 2, axis=1)
-        lower = inner + jnp.maximum(level - pull, 0) / least
-        return upper, lower, jnp.where(bend > 0, (level - pull) / bend, 0)
+        share = jnp.minimum(1, jnp.sqrt(level / secular))[:, None]
+        inner = jnp.sum(weight / sets.curvature * (1 + share * reciprocals) ** 2, axis=1)
+        lower = inner + jnp.maximum(level - secular, 0) / least
+        return _Iterate(x, upper, lower, level - secular, second_derivative, steps)
 
-    def unfinished(state: tuple) -> Array:
-        _, (upper, lower, _), steps = state
-        return (steps < max_steps) & jnp.any(bounded & (upper - lower > tolerance * upper))
+    solver = projected_step(lowest, highest)
 
-    def descend(state: tuple) -> tuple:
-        x, (_, _, scaled_gradient), steps = state
-        x = optax.apply_updates(x, -scaled_gradient)
-        x = optax.projections.projection_box(x, lowest, highest)
-        return x, examine(x), steps + 1
+    def unfinished(at: _Iterate) -> Flag:
+        return (at.steps < max_steps) & jnp.any(
+            bounded & (at.upper - at.lower > tolerance * at.upper)
+        )
 
-    state = (lowest, examine(lowest), jnp.zeros((), jnp.int32))
-    x, (upper, lower, _), steps = jax.lax.while_loop(unfinished, descend, state)
+    def descend(at: _Iterate) -> _Iterate:
+        change = solver.update(at.gradient, solver.init(at.x), at.x, curvature=at.curvature)[0]
+        return examine(optax.apply_updates(at.x, change), at.steps + 1)
+
+    first = examine(lowest, jnp.zeros((), jnp.int32))
+    x, upper, lower, _, _, steps = jax.lax.while_loop(unfinished, descend, first)
     otherwise = jnp.where(sets.level < 0, -jnp.inf, jnp.inf)
     return DualSolution(
         jnp.where(bounded, upper, otherwise),
@@ -79,9 +106,9 @@ def solve_dual(sets: Spectrum, max_steps: Array, tolerance: Array) -> DualSoluti
 def maximiser(sets: Spectrum, solution: DualSolution) -> Array:
     """The z at which each bounded set reaches its maximum."""
     least = jnp.min(sets.curvature, axis=1, keepdims=True)
-    nearness = least / (sets.curvature - least + solution.clearance[:, None] * sets.curvature)
+    reciprocals = least / (sets.curvature - least + solution.clearance[:, None] * sets.curvature)
     center = -sets.slope / sets.curvature
-    offset = center * nearness
+    offset = center * reciprocals
     # With no slope along the longest axis λ stays at its pole, and that axis takes up the slack.
     slack = sets.level[:, None] - jnp.sum(sets.curvature * offset**2, axis=1, keepdims=True)
     at_pole = (solution.clearance[:, None] <= _NEAREST_TO_POLE) & (slack > 0)

@@ -30,7 +30,7 @@ def _restrict(quadrics: Quadrics, forms: Array, free: Array) -> tuple[Array, Arr
 
 @kernel()
 def _quick_brackets(quadrics: Quadrics, free: Array) -> tuple[Array, Array]:
-    """The depth at each slice's estimate, and how many of its blocks can have a point."""
+    """The depth at each slice's estimate, and how many of its Eᵢ can have a point."""
     delta = quadrics.rounding[0]
 
     def examine(forms: Array) -> tuple[Array, Array]:
@@ -55,8 +55,9 @@ def _slice(quadrics: Quadrics, free: Array) -> Quadrics:
 
 def nested_depths(quadrics: Quadrics, sizes: Sequence[int]) -> np.ndarray:
     """On the host: upper bounds on the largest depth, when only the first `size` of θ are free."""
+    quadrics = to_host(quadrics)
     if quadrics.exact_fit:
-        quadrics = quadrics.lenient()
+        quadrics = quadrics.with_ties_inside()
     free = np.arange(quadrics.d)[:, None] < np.array(sizes)
     lower, upper = map(np.array, to_host(_quick_brackets(quadrics, free)))
     for which in np.flatnonzero((lower < quadrics.q) & (upper >= quadrics.q)):

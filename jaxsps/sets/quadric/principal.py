@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Bool, Float
 
 from jaxsps._backend.linalg import eigh, inverse_cholesky, left_singular, solve
-from jaxsps._backend.types import Array
+from jaxsps._backend.types import Array, Thetas
 
 _SMALLEST_GAP = 1e-6
 
@@ -19,14 +20,14 @@ class Principal(NamedTuple):
     Attributes:
         level: below 0 for an empty set, and inf where the set is taken as everything.
         flat: the axes, of unit length, along which the set is a cylinder.
-        leak: a direction whose share in the flat axes is below this counts as bounded.
+        flat_tolerance: a direction whose share in the flat axes is below this counts as bounded.
     """
 
-    center: Array
-    axes: Array
-    level: Array
-    flat: Array
-    leak: Array
+    center: Float[Array, "k d"]
+    axes: Float[Array, "k d d"]
+    level: Float[Array, " k"]
+    flat: Bool[Array, "k d"]
+    flat_tolerance: Float[Array, " k"]
 
 
 class Spectrum(NamedTuple):
@@ -40,7 +41,7 @@ class Spectrum(NamedTuple):
     vectors: Array
     level: Array
     flat: Array
-    leak: Array
+    flat_tolerance: Array
 
 
 def _padded_level(gain: Array, constant: Array, delta: Array) -> Array:
@@ -48,8 +49,8 @@ def _padded_level(gain: Array, constant: Array, delta: Array) -> Array:
     return gain - constant + delta * (gain + jnp.abs(constant))
 
 
-def spectrum(forms: Array, rounding: Array) -> Spectrum:
-    """Diagonalise forms of shape (k, d + 1, d + 1), whose relative error is `rounding`."""
+def spectrum(forms: Float[Array, "k size size"], rounding: Array) -> Spectrum:
+    """Diagonalise forms, whose relative error is `rounding`."""
     delta, base = rounding
     finite = jnp.all(jnp.isfinite(forms), axis=(1, 2))
     forms = jnp.where(finite[:, None, None], forms, 0)
@@ -58,19 +59,21 @@ def spectrum(forms: Array, rounding: Array) -> Spectrum:
     flat = jnp.abs(values) <= 4 * (base + delta**2)
     curvature = jnp.where(flat, 1, values - 2 * delta)
     gap = jnp.min(curvature, axis=1)
-    leak = (delta + base) / jnp.maximum(gap, _SMALLEST_GAP)
+    flat_tolerance = (delta + base) / jnp.maximum(gap, _SMALLEST_GAP)
     size = 1 + jnp.linalg.norm(slope, axis=1) + jnp.sqrt(jnp.abs(constant))
-    slides = jnp.linalg.norm(jnp.where(flat, slope, 0), axis=1) > leak * size
+    slides = jnp.linalg.norm(jnp.where(flat, slope, 0), axis=1) > flat_tolerance * size
     # A negative curvature, a slope along a flat axis, or any doubt makes the set everything.
     known = finite & jnp.all(curvature >= _SMALLEST_GAP, axis=1) & ~slides
     curvature = jnp.where(known[:, None], curvature, 1)
     slope = jnp.where(flat, 0, slope)
     level = _padded_level(jnp.sum(slope**2 / curvature, axis=1), constant, delta)
-    return Spectrum(curvature, slope, vectors, jnp.where(known, level, jnp.inf), flat, leak)
+    return Spectrum(
+        curvature, slope, vectors, jnp.where(known, level, jnp.inf), flat, flat_tolerance
+    )
 
 
-def principal(forms: Array, rounding: Array) -> Principal:
-    """The sets where forms of shape (k, d + 1, d + 1) are negative."""
+def principal(forms: Float[Array, "k size size"], rounding: Array) -> Principal:
+    """The sets where forms are negative."""
     delta, d = rounding[0], forms.shape[-1] - 1
     inverse = inverse_cholesky(forms[:, :-1, :-1] - 2 * delta * jnp.eye(d))
 
@@ -81,9 +84,11 @@ def principal(forms: Array, rounding: Array) -> Principal:
         return Principal(center, inverse, level, jnp.zeros(center.shape, bool), 0 * level)
 
     def by_eigenvectors() -> Principal:
-        curvature, slope, vectors, level, flat, leak = spectrum(forms, rounding)
+        curvature, slope, vectors, level, flat, flat_tolerance = spectrum(forms, rounding)
         center = -jnp.einsum("kjl,kl->kj", vectors, slope / curvature)
-        return Principal(center, vectors.mT / jnp.sqrt(curvature)[..., None], level, flat, leak)
+        return Principal(
+            center, vectors.mT / jnp.sqrt(curvature)[..., None], level, flat, flat_tolerance
+        )
 
     # Nearly always every M is safely positive definite, and Cholesky is ten times faster.
     safe = jnp.all(jnp.sum(inverse**2, axis=(1, 2)) < 1 / _SMALLEST_GAP)
@@ -94,17 +99,17 @@ def components(sets: Principal, directions: Array) -> tuple[Array, Array]:
     """Directions (count, d) along each set's curved axes, (k, d, count), and if each is bounded."""
     flat = sets.flat[..., None]
 
-    def within_leak() -> Array:
+    def within_tolerance() -> Array:
         escaping = jnp.sum((jnp.where(flat, sets.axes, 0) @ directions.T) ** 2, axis=1)
-        return escaping <= sets.leak[:, None] ** 2 * jnp.sum(directions**2, axis=1)
+        return escaping <= sets.flat_tolerance[:, None] ** 2 * jnp.sum(directions**2, axis=1)
 
     everywhere = jnp.ones((len(flat), len(directions)), bool)
-    bounded = jax.lax.cond(jnp.any(flat), within_leak, lambda: everywhere)
+    bounded = jax.lax.cond(jnp.any(flat), within_tolerance, lambda: everywhere)
     along = jnp.where(flat, 0, sets.axes) @ directions.T
     return along, bounded & (sets.level[:, None] < jnp.inf)
 
 
-def extents(sets: Principal, directions: Array) -> tuple[Array, Array]:
+def extents(sets: Principal, directions: Thetas) -> tuple[Array, Array]:
     """The middle and the half-width of each set along each direction, each (k, count).
 
     The half-width is inf where the set is unbounded, and −inf where it is empty.
@@ -129,10 +134,10 @@ def shadow_forms(sets: Principal, basis: Array) -> Array:
     curved, flat = jnp.where(sets.flat[:, None], 0, along), jnp.where(sets.flat[:, None], along, 0)
     # Only the directions that no flat axis reaches stay constrained.
     frame, reached = left_singular(flat)
-    free = reached > sets.leak[:, None]
+    free = reached > sets.flat_tolerance[:, None]
     frame = jnp.where(free[:, None], 0, frame)
-    spread = frame.mT @ curved
-    matrix = frame @ solve(spread @ spread.mT + free[:, None] * jnp.eye(size), frame.mT)
+    constrained = frame.mT @ curved
+    matrix = frame @ solve(constrained @ constrained.mT + free[:, None] * jnp.eye(size), frame.mT)
     lift = jnp.concatenate(
         [jnp.broadcast_to(jnp.eye(size), matrix.shape), -(sets.center @ basis.T)[..., None]], axis=2
     )

@@ -7,17 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsps._backend.selection import qth_largest
-from jaxsps._backend.types import Array
-from jaxsps.sets.quadric.blocks import common_bounds, map_blocks
+from jaxsps._backend.types import Array, Thetas
 from jaxsps.sets.quadric.forms import Quadrics
 from jaxsps.sets.quadric.principal import Principal, components
+from jaxsps.sets.quadric.supports import common_bounds, map_ellipsoids
 
 _SIDES = 32
 NORMALS = np.exp(2j * np.pi * np.arange(_SIDES) / _SIDES)[:, None]
 
 
 class Pair(NamedTuple):
-    """Each block's image under two forms of θ − θ̂: an ellipse. All are (m − 1, count)."""
+    """The image of each Eᵢ under two forms of θ − θ̂: an ellipse. All are (m − 1, count)."""
 
     x: Array
     y: Array
@@ -40,10 +40,10 @@ def _images(quadrics: Quadrics, first: Array, second: Array) -> Pair:
         empty = jnp.broadcast_to(level < 0, both.shape)
         return Pair(sets.center @ first.T, sets.center @ second.T, xx, xy, yy, both, empty)
 
-    return map_blocks(image, quadrics, 2 * len(first))
+    return map_ellipsoids(image, quadrics, 2 * len(first))
 
 
-def complex_supports(quadrics: Quadrics, rows: Array) -> Array:
+def polygon_supports(quadrics: Quadrics, rows: Array) -> Array:
     """Bounds on rows · (θ − θ̂) along each of `NORMALS`, shape (sides, count)."""
     pair = _images(quadrics, rows.real, rows.imag)
     cos, sin = NORMALS.real, NORMALS.imag
@@ -64,8 +64,8 @@ def corners(supports: Array) -> Array:
     return NORMALS * (supports + 1j * sideways)
 
 
-def ratio_bounds(
-    quadrics: Quadrics, top: Array, bottom: Array, constant: Array
+def fieller_bounds(
+    quadrics: Quadrics, top: Thetas, bottom: Thetas, constant: Array
 ) -> tuple[Array, Array]:
     """Bounds on top · (θ − θ̂) / (constant + bottom · (θ − θ̂)), by Fieller's quadratic."""
     pair = _images(quadrics, top, bottom)

@@ -1,57 +1,59 @@
 """General regions: recover the noise, perturb it, and rank an evaluation function."""
 
-from collections.abc import Sequence
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float
 
-from jaxsps._backend.devices import require_memory
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.linalg import safe_norm
 from jaxsps._backend.pytree import pytree
-from jaxsps._backend.types import Array
-from jaxsps.models.base import Model
-from jaxsps.models.invertible import Invertible
-from jaxsps.models.regression import Regression
-from jaxsps.models.table import Fit, fit_table, require_independent
-from jaxsps.models.valley import Valley
-from jaxsps.perturbations import Source
-from jaxsps.sets.base import RankTest
+from jaxsps._backend.types import Array, Ranks, Scalar, Thetas
+from jaxsps.models.design import Fit
+from jaxsps.models.equations import Equations
+from jaxsps.models.offset_curve import OffsetCurve
+from jaxsps.perturbations import Randomisation
+from jaxsps.sets.base import Box, ConfidenceSet, Intervals, Reach, Witness
+from jaxsps.sets.rays import attained_bounds, extreme_points, normalised
 
 TIE_TOLERANCE = 1e-10
-_OVERFLOWING = 1e100
-_LEAST_PIVOT = 1e-12
-_LARGEST_UNROLLED = 8
 _DIVERGED = 1e12  # Noise this many times the output comes from a filter that has blown up.
+# Steps along a ray, in standard errors: close together, then far apart.
+_PROBES = np.array([0, 0.5, 1, 2, 3, 4.5, 7, 11, 18, 32, 100, 1e3, 1e6])
+_BISECTIONS = 12
+_START_CANDIDATES = 256
+_BOX_MARGIN = 0.15
 
 
 @pytree
-class General(RankTest):
-    """A test that computes each Zᵢ(θ) anew.
+class SearchedSet(ConfidenceSet):
+    """A set that computes each Zᵢ(θ) anew, and finds its geometry by line searches.
 
     Attributes:
-        unit: the size of the noise at the estimate. Statistics see noise in this unit.
-        quiet: in that unit, the range of the noise's norm. Below it the noise is rounding, so
-            every Zᵢ ties; above it the candidate has diverged.
+        noise_scale: the size of the noise at the estimate. Statistics see noise in this unit.
+        rounding_floor: in that unit, the norm below which noise is rounding, so every Zᵢ ties.
+        divergence_limit: likewise the norm above which a candidate has diverged.
         wins_ties: for each perturbation, whether it ranks before Z₀ when they are equal.
-        valley: the curve that z follows, if the model has one.
+        curve: the curve that z follows, if the model has one.
     """
 
-    unit: Array
-    quiet: Array
-    wins_ties: Array
-    valley: Valley | None
+    noise_scale: Scalar
+    rounding_floor: Scalar
+    divergence_limit: Scalar
+    wins_ties: Bool[Array, " others"]
+    curve: OffsetCurve | None
 
-    def at(self, z: Array) -> Array:
-        straight = super().at(z)
-        if self.valley is None:
-            return straight
-        shift, tangent = jax.linearize(self.valley.shift, jnp.broadcast_to(self.estimate, z.shape))
-        return straight + (self.valley.shift(straight) - shift - tangent(straight - self.estimate))
-
-    def rank_values(self, first: Array, others: Array, scale: Array, energy: Array) -> Array:
-        """The ranks of Z₀, shape (count,), among the other Zᵢ, shape (m − 1, count).
+    def rank_values(
+        self,
+        first: Float[Array, " count"],
+        others: Float[Array, "others count"],
+        scale: Any,
+        energy: Array,
+    ) -> Ranks:
+        """The rank of each candidate's Z₀ among its other Zᵢ.
 
         Values within rounding of `scale` are ties. `energy` is the noise's squared norm.
         """
@@ -59,96 +61,68 @@ class General(RankTest):
         limit = jnp.where(self.wins_ties[:, None], first + margin, first - margin)
         before = (others < limit) | (self.wins_ties[:, None] & (others == limit))
         ranks = 1 + jnp.sum(before & (others > -jnp.inf), axis=0, dtype=jnp.int32)
-        ranks = jnp.where(jnp.isfinite(first) & (energy <= self.quiet[1] ** 2), ranks, self.m)
+        ranks = jnp.where(jnp.isfinite(first) & (energy <= self.divergence_limit**2), ranks, self.m)
         all_tie = 1 + jnp.sum(self.wins_ties, dtype=jnp.int32)
-        return jnp.where(energy <= self.quiet[0] ** 2, all_tie, ranks)
+        return jnp.where(energy <= self.rounding_floor**2, all_tie, ranks)
 
+    def at(self, z: Array) -> Array:
+        straight = super().at(z)
+        if self.curve is None:
+            return straight
+        shift, tangent = jax.linearize(self.curve.shift, jnp.broadcast_to(self.estimate, z.shape))
+        return straight + (self.curve.shift(straight) - shift - tangent(straight - self.estimate))
 
-def tamed(values: Array) -> Array:
-    """Values held below overflow, for the outputs that an unstable candidate rebuilds.
+    def straightened(self) -> Self:
+        return dataclasses.replace(self, curve=None)
 
-    Each Zᵢ then stays finite, and the same function of its data set, so the test stays exact.
-    """
-    # Each of these is one instruction, where jnp.clip takes several to pass a NaN on.
-    values = jnp.where(values < _OVERFLOWING, values, _OVERFLOWING)
-    return jnp.where(values > -_OVERFLOWING, values, -_OVERFLOWING)
+    def bounds(self, directions: Thetas) -> Intervals:
+        return attained_bounds(self, directions)
 
+    def reach(self, origins: Thetas, directions: Thetas) -> Reach:
+        probes = jnp.asarray(_PROBES)
+        inside = self.holds(origins[:, None] + probes[1:, None] * directions[:, None])
+        last = jnp.max(jnp.where(inside, np.arange(1, len(probes)), 0), axis=1)
 
-def explained(gram: Sequence[Sequence[Array]], sums: Sequence[Array], skip: int = 0) -> Array:
-    """sumsᵀ gram⁺ sums, element by element over any batch. Only gram[j][k], j ≤ k, is read.
+        def halve(_: Any, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            (near, far), middle = ends, sum(ends) / 2
+            inside = self.holds(origins + jnp.expand_dims(middle, 1) * directions)
+            return jnp.where(inside, middle, near), jnp.where(inside, far, middle)
 
-    The part that the first `skip` columns explain alone is left out.
-    """
-    size = len(sums)
-    rows = [[*(gram[min(j, k)][max(j, k)] for k in range(size)), sums[j]] for j in range(size)]
+        ends = (probes[last], probes[jnp.minimum(last + 1, len(probes) - 1)])
+        distance = jax.lax.fori_loop(0, _BISECTIONS, halve, ends)[0]
+        return Reach(distance, distance >= _PROBES[-1], certified=False)
 
-    def reciprocal(pivot: Array, original: Array) -> Array:
-        return jnp.where(pivot <= _LEAST_PIVOT * original, 0, 1 / pivot)
+    def witness(self) -> Witness:
+        scatter = np.random.default_rng(0).standard_normal((_START_CANDIDATES, self.d))
+        radii = np.append(0, np.geomspace(0.1, 30, _START_CANDIDATES - 1))
+        inside = self.holds(candidates := jnp.asarray(scatter * radii[:, None]))
+        return Witness(jnp.where(jnp.any(inside), candidates[jnp.argmax(inside)], jnp.nan), False)
 
-    if size <= _LARGEST_UNROLLED:
-        total = jnp.zeros(())
-        for j in range(size):
-            inverse = reciprocal(rows[j][j], gram[j][j])
-            total += (j >= skip) * inverse * rows[j][-1] ** 2
-            for k in range(j + 1, size):
-                factor = rows[j][k] * inverse
-                rows[k][k:] = [x - factor * top for x, top in zip(rows[k][k:], rows[j][k:])]
-        return total
-
-    entries = jnp.stack(jnp.broadcast_arrays(*(entry for row in rows for entry in row)))
-    system = entries.reshape(size, size + 1, *entries.shape[1:])
-
-    def eliminate(rest: Array, j: Array) -> tuple[Array, Array]:
-        top = rest[j]
-        inverse = reciprocal(top[j], system[j, j])
-        return rest - (top[:-1] * inverse)[:, None] * top, inverse * top[-1] ** 2
-
-    return jnp.sum(jax.lax.scan(eliminate, system, jnp.arange(size))[1][skip:], axis=0)
-
-
-@kernel()
-def linearised_fit(model: Model) -> Fit:
-    """The fit of a regression, or that of any other model's tangent at its estimate."""
-    if isinstance(model, Regression):
-        table = Table(model.regressors, model.outputs, None, model.instruments)
-        return fit_table(table, model.precision)
-    assert isinstance(model, Invertible)
-    slopes = -jax.jacfwd(model.noise)(model.estimate)
-    table = Table(slopes, model.noise(model.estimate) + slopes @ model.estimate)
-    return fit_table(table, model.precision)._replace(estimate=model.estimate)
-
-
-def require_identifiable(model: Model, spread: Array) -> None:
-    """Refuse a regression with dependent columns."""
-    if isinstance(model, Regression):
-        table = Table(model.regressors, model.outputs, None, model.instruments)
-        require_independent(spread, table, model.names)
+    def box(self, witness: Witness) -> Box:
+        """What line searches reach, and a margin. With no witness it has no inside."""
+        start, axes = witness.point, jnp.eye(self.d)
+        points = extreme_points(self, start, jnp.concatenate([-axes, axes]))[0]
+        rays = self.reach(jnp.broadcast_to(start, points.shape), normalised(points - start))
+        lower, upper = (
+            jnp.nan_to_num(jnp.min(points, axis=0)),
+            jnp.nan_to_num(jnp.max(points, axis=0)),
+        )
+        margin = jnp.where(jnp.any(rays.endless), jnp.inf, _BOX_MARGIN * (upper - lower))
+        return Box(lower - margin, upper + margin)
 
 
 @kernel()
-def _locate(model: Model, source: Source) -> tuple[dict[str, Array], Array]:
-    fit = linearised_fit(model)
-    loudest = _DIVERGED * jnp.maximum(safe_norm(model.outputs), fit.floor)
+def locate(equations: Equations, randomisation: Randomisation) -> tuple[dict[str, Any], Fit]:
+    """The fields of a `SearchedSet` that come from the data, and the fit behind them."""
+    fit = equations.fit()
+    loudest = _DIVERGED * jnp.maximum(safe_norm(equations.outputs), fit.floor)
     fields = {
         "estimate": fit.estimate,
-        "unwhiten": fit.unit * fit.to_theta,
-        "unit": fit.unit,
-        "quiet": jnp.stack([fit.floor, loudest]) / fit.unit,
-        "wins_ties": source.wins_ties(),
-        "valley": model.valley() if isinstance(model, Invertible) else None,
+        "unwhiten": fit.noise_scale * fit.to_theta,
+        "noise_scale": fit.noise_scale,
+        "rounding_floor": fit.floor / fit.noise_scale,
+        "divergence_limit": loudest / fit.noise_scale,
+        "wins_ties": randomisation.wins_ties(),
+        "curve": equations.offset_curve(),
     }
-    return fields, fit.spread
-
-
-def general_fields(
-    model: Model, source: Source, band: tuple[int, int], tables: int = 2
-) -> dict[str, Any]:
-    """The fields of `General`, for a method that adds its own and uses `tables` m × n arrays."""
-    require_memory(
-        32 * source.m * source.rows * tables,
-        f"A general region with m = {source.m:,} and {source.rows:,} rows",
-        "lower m, shorten the record, or use a quadric method (iv_sps)",
-    )
-    fields, spread = _locate(model, source)
-    require_identifiable(model, spread)
-    return {**fields, "m": source.m, "band": band}
+    return fields, fit

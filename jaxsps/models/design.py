@@ -1,19 +1,19 @@
 """The first pass over a regression: its estimate, by a column-scaled QR, and its health."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from jaxsps._backend.checks import InputError
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
+from jaxsps._backend.least_squares import streamed_factor
 from jaxsps._backend.linalg import invert_triangle, qr_triangle, safe_norm
-from jaxsps._backend.moments import triangle
 from jaxsps._backend.precision import EPSILON, is_traced
-from jaxsps._backend.types import Array
-from jaxsps.models.base import rounding_floor
+from jaxsps._backend.types import Array, Columns, Count, Scalar, Series, Theta
 
 WORST_CONDITION = 1e11
 
@@ -22,13 +22,20 @@ class DependentColumns(InputError):
     """A column is a combination of earlier ones."""
 
 
-class Table(NamedTuple):
-    """The columns of a regression, read as [tested columns, Φ if not among them, y]."""
+class Design(NamedTuple):
+    """The columns of a regression, read as [tested columns, Φ if not among them, y].
 
-    regressors: Array
-    outputs: Array
-    extra: Array | None = None
-    instruments: Array | None = None
+    Attributes:
+        precision: the rounding unit of each term, and then of y.
+        rows: the number of rows that count. The others hold zeros.
+    """
+
+    regressors: Float[Array, "n d"]
+    outputs: Series
+    precision: Float[Array, " d+1"]
+    rows: Count
+    extra: Columns | None = None
+    instruments: Columns | None = None
 
     @property
     def _tested(self) -> list[Array]:
@@ -51,7 +58,7 @@ class Table(NamedTuple):
         """The number of columns."""
         return max(self.tested, self.own.stop) + 1
 
-    def window(self, start: Array, count: int) -> Array:
+    def window(self, start: Any, count: int) -> Array:
         """`count` rows from `start`, transposed."""
         parts = self._tested + [self.regressors] * (self.instruments is not None)
         parts.append(self.outputs[:, None])
@@ -65,22 +72,22 @@ class Fit(NamedTuple):
         factor: upper triangular, with factorᵀ factor = n R_n.
         to_theta: its inverse.
         to_basis: makes the tested columns orthonormal.
-        spread: the inverse triangles for columns of unit norm; large where columns are dependent.
+        scaled_inverse: the inverse triangles for unit columns; large where they are dependent.
         residual: the norm of the residual.
         size: the norm of the terms that cancel in the residual.
         floor: a residual below this is rounding.
-        unit: the residual's root mean square, or the floor if that is larger.
+        noise_scale: the residual's root mean square, or the floor if that is larger.
     """
 
-    estimate: Array
-    factor: Array
-    to_theta: Array
+    estimate: Theta
+    factor: Float[Array, "d d"]
+    to_theta: Float[Array, "d d"]
     to_basis: Array
-    spread: Array
-    residual: Array
-    size: Array
-    floor: Array
-    unit: Array
+    scaled_inverse: Array
+    residual: Scalar
+    size: Scalar
+    floor: Scalar
+    noise_scale: Scalar
 
 
 def _safe_inverse(factor: Array, norms: Array) -> tuple[Array, Array]:
@@ -92,35 +99,40 @@ def _safe_inverse(factor: Array, norms: Array) -> tuple[Array, Array]:
     return inverse / norms[:, None], inverse
 
 
+def rounding_floor(precision: Array, sizes: Array) -> Array:
+    """A residual below this norm is rounding, given the norm of each term and then of y."""
+    return (precision + 1024 * EPSILON) @ sizes
+
+
 @kernel()
-def fit_table(table: Table, precision: Array) -> Fit:
-    """Fit a regression whose terms, and then y, have these rounding units."""
+def fit_design(table: Design) -> Fit:
+    """The least-squares or instrumental-variable fit."""
     (n, d), p, own = table.regressors.shape, table.tested, table.own
-    factor = triangle(table.window, n, table.width)
+    factor = streamed_factor(table.window, n, table.width)
     norms = safe_norm(factor)
-    to_basis, spread = _safe_inverse(factor[:p, :p], norms[:p])
+    to_basis, inverse = _safe_inverse(factor[:p, :p], norms[:p])
     if table.instruments is None:
         reduced, to_theta = factor[:d], to_basis[:d, :d]
     else:
         reduced = qr_triangle(factor[:p, p:].T)[:d]
-        to_theta, own_spread = _safe_inverse(reduced[:, :d], norms[own])
-        spread = jax.scipy.linalg.block_diag(spread, own_spread)
+        to_theta, own_inverse = _safe_inverse(reduced[:, :d], norms[own])
+        inverse = jax.scipy.linalg.block_diag(inverse, own_inverse)
     estimate = to_theta @ reduced[:, -1]
     sizes = jnp.append(norms[own] * jnp.abs(estimate), norms[-1])
     size = jnp.sum(sizes)
     residual = safe_norm(factor[:, -1] - factor[:, own] @ estimate)
-    floor = jnp.where(size > 0, rounding_floor(precision, sizes), EPSILON)
-    unit = jnp.maximum(residual / np.sqrt(n), floor)
-    return Fit(estimate, reduced[:, :d], to_theta, to_basis, spread, residual, size, floor, unit)
+    floor = jnp.where(size > 0, rounding_floor(table.precision, sizes), EPSILON)
+    scale = jnp.maximum(residual / jnp.sqrt(table.rows), floor)
+    return Fit(estimate, reduced[:, :d], to_theta, to_basis, inverse, residual, size, floor, scale)
 
 
 def require_independent(
-    spread: Array, table: Table, names: Sequence[str], extra_names: Sequence[str] = ()
+    inverse: Array, table: Design, names: Sequence[str], extra_names: Sequence[str] = ()
 ) -> None:
     """Name the first column that depends on earlier ones, if there is one."""
-    if is_traced(spread):
+    if is_traced(inverse):
         return
-    weights = np.abs(np.asarray(spread))
+    weights = np.abs(np.asarray(inverse))
     if weights.max() < WORST_CONDITION:
         return
     sound = np.max(np.triu(weights), axis=0) < WORST_CONDITION

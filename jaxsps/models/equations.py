@@ -1,0 +1,103 @@
+"""What kernels see of a model: arrays and a row mask, with no names."""
+
+import abc
+import dataclasses
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Bool, Float
+
+from jaxsps._backend.filters import Ages
+from jaxsps._backend.padding import pad_rows
+from jaxsps._backend.pytree import pytree
+from jaxsps._backend.types import Array, Columns, Series, Theta
+from jaxsps.models.design import Design, Fit, fit_design
+from jaxsps.models.offset_curve import OffsetCurve
+
+
+@pytree
+class Equations(abc.ABC):
+    """The map from θ to the noise.
+
+    Attributes:
+        tested: whether each row is tested. The others are padding, or only start the filters.
+        ages: for each row, how many rows of its run come before it.
+    """
+
+    outputs: Series
+    tested: Bool[Array, " n"]
+    ages: Ages
+    precision: Float[Array, " d+1"]
+
+    @abc.abstractmethod
+    def noise(self, theta: Array) -> Series:
+        """The noise that θ implies, with zeros in the rows that are not tested."""
+
+    @abc.abstractmethod
+    def fit(self) -> Fit:
+        """The estimate, with the least-squares fit of the model's tangent there."""
+
+    def slopes(self) -> Columns | None:
+        """Φ, if the noise is y − Φθ."""
+        return None
+
+    def offset_curve(self) -> OffsetCurve | None:
+        """The curve that searches in θ must follow, if there is one."""
+        return None
+
+
+@pytree
+class LinearEquations(Equations):
+    """noise = y − Φθ. Rows that are not tested hold zeros."""
+
+    regressors: Float[Array, "n d"]
+    instruments: Columns | None
+
+    def noise(self, theta: Array) -> Series:
+        return self.outputs - self.regressors @ theta
+
+    def fit(self) -> Fit:
+        count = jnp.sum(self.tested)
+        return fit_design(
+            Design(self.regressors, self.outputs, self.precision, count, None, self.instruments)
+        )
+
+    def slopes(self) -> Columns:
+        return self.regressors
+
+
+@pytree
+class Invertible(Equations):
+    """Equations that need not be linear in θ, and from whose noise the output can be rebuilt.
+
+    Attributes:
+        estimate: the θ that minimises the squared noise, as found by a local search.
+    """
+
+    estimate: Theta
+
+    by_row: ClassVar[tuple[str, ...]] = ("outputs", "tested", "ages")
+
+    @abc.abstractmethod
+    def recover(self, theta: Array, outputs: Series) -> Series:
+        """The noise that θ implies for any output sequence."""
+
+    @abc.abstractmethod
+    def simulate(self, theta: Array, noise: Series) -> Series:
+        """The inverse of `recover`."""
+
+    def padded(self, size: int) -> Self:
+        """The same equations on more rows, which are not tested."""
+        return dataclasses.replace(
+            self, **{k: pad_rows(getattr(self, k), size) for k in self.by_row}
+        )
+
+    def noise(self, theta: Array) -> Series:
+        return jnp.where(self.tested, self.recover(theta, self.outputs), 0)
+
+    def fit(self) -> Fit:
+        slopes = -jax.jacfwd(self.noise)(self.estimate)
+        outputs = self.noise(self.estimate) + slopes @ self.estimate
+        design = Design(slopes, outputs, self.precision, jnp.sum(self.tested))
+        return fit_design(design)._replace(estimate=self.estimate)

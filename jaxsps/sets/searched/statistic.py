@@ -1,0 +1,50 @@
+"""A set from any evaluation function of the perturbed noise."""
+
+import abc
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Shaped
+
+from jaxsps._backend.batching import Batching
+from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.pytree import pytree
+from jaxsps._backend.types import Array, Ranks, Scalar, Series, Theta, Thetas
+from jaxsps.models.equations import Equations
+from jaxsps.perturbations import Randomisation
+from jaxsps.sets.searched.base import SearchedSet
+
+_SCALE_SAMPLE = 16
+
+
+@pytree
+class StatisticSet(SearchedSet):
+    """Zᵢ = statistic(perturbed noise, θ). Subclass it, and give `statistic`, to add a method.
+
+    Attributes:
+        equations: the model's arrays. `equations.tested` marks the rows that count.
+        drawn: the m transformations of the noise.
+    """
+
+    equations: Equations
+    randomisation: Randomisation
+    drawn: Shaped[Array, "m n"]
+
+    @abc.abstractmethod
+    def statistic(self, noise: Series, theta: Theta) -> Scalar:
+        """One Zᵢ. The noise is zero in the rows that do not count, such as padding."""
+
+    def batching(self) -> Batching:
+        return Batching(chunk_length(8 * self.drawn.size))
+
+    def ranks(self, thetas: Thetas) -> Ranks:
+        def values(theta: Theta) -> tuple[Array, Array]:
+            noise = self.equations.noise(theta)
+            copies = self.randomisation.apply(self.drawn, noise)
+            energy = jnp.sum((noise / self.noise_scale) ** 2)
+            return jax.vmap(self.statistic, (0, None))(copies, theta), energy
+
+        z, energy = jax.vmap(values, out_axes=(1, 0))(thetas)
+        # The statistic's scale is unknown. A quartile is neither a zero nor an overflow.
+        sizes = jnp.sort(jnp.nan_to_num(jnp.abs(z[:_SCALE_SAMPLE]), posinf=0), axis=0)
+        return self.rank_values(z[0], z[1:], sizes[3 * len(sizes) // 4] / 100, energy)
