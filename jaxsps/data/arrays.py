@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxsps.data.stamps import holds_dates
 from jaxsps.data.table import Table
 from jaxsps.runtime.checks import InputError
 
@@ -24,8 +25,9 @@ def _columns(name: str, value: Any) -> dict[str, np.ndarray]:
             np.array("a sparse matrix (save it with full)", object), value.shape
         )
     elif value.dtype.names:
-        return {field: np.squeeze(value)[field] for field in value.dtype.names}
-    elif value.dtype.kind not in "biufcmM":
+        rows = np.squeeze(value)
+        return {field: rows[field] for field in value.dtype.names if rows.ndim}
+    elif value.dtype.kind not in "biufcmM" and not (value.ndim == 1 and holds_dates(value)):
         return {}
     array = np.squeeze(value)
     if array.ndim != 2:
@@ -35,6 +37,8 @@ def _columns(name: str, value: Any) -> dict[str, np.ndarray]:
 
 
 def _table(variables: Iterable[tuple[str, Any]], breaks: Iterable[int] = ()) -> Table:
+    # Dates in text come last, so that the numbers of the other columns count only signals.
+    variables = sorted(variables, key=lambda one: one[1].dtype.kind in "OU")
     columns = {name: column for one in variables for name, column in _columns(*one).items()}
     if not columns:
         raise InputError("The file holds no real vector or matrix: save the signals as such.")

@@ -106,3 +106,25 @@ def sample_numbers(times: np.ndarray, step: float) -> np.ndarray:
             raise UnevenSteps(1 + int(np.argmax(misfit >= 0.99 * misfit.max())))
     # No lag is as long as the record, so a longer gap need not be held in full.
     return np.append(0, np.cumsum(1 + np.minimum(lost, len(times)))).astype(int)
+
+
+def is_regular(times: np.ndarray) -> bool:
+    """Whether stamps in order are even samples, but for a few gaps and repeats."""
+    distinct = np.unique(times)
+    if len(distinct) < 2:
+        return len(times) < 2
+    try:
+        numbers = sample_numbers(distinct, usual_step([distinct]))
+    except UnevenSteps:
+        return False
+    return 3 * int(np.sum(np.diff(numbers) == 1)) >= 2 * (len(times) - 1)
+
+
+def wanders(values: np.ndarray) -> bool:
+    """Whether values go up and down as a signal's do, and make no clock in any order."""
+    values = values[np.isfinite(values)]
+    moves = np.sign(np.diff(values))
+    if abs(moves.sum()) >= 0.5 * np.count_nonzero(moves):
+        return False
+    runs = experiments_in_order(values, np.arange(len(values))[:, None])
+    return not all(is_regular(values[rows]) for rows in runs)

@@ -25,13 +25,21 @@ def _from_pandas(data: Any) -> Frame:
     if data.ndim == 2 and data.shape[1] > 1:
         clocks = np.flatnonzero([dtype.kind in "mM" for dtype in data.dtypes])
         if len(clocks) == 1:
-            data = data.set_index(data.columns[clocks[0]])
+            data = data.set_index(data.columns[clocks[0]], append=True)
     names, dtypes = (data.columns, data.dtypes) if data.ndim == 2 else ([data.name], [data.dtype])
     if all(dtype.kind in "biuf" for dtype in dtypes):
         cells = data.to_numpy(float, na_value=np.nan)
     else:
         cells = data.to_numpy(None if any(dtype.kind in "cmM" for dtype in dtypes) else object)
     return Frame(cells, list(names), data.index, list(dtypes))
+
+
+def _from_columns(columns: Any) -> Frame:
+    """A table with no labels for its rows."""
+    import pandas as pd
+
+    frame = _from_pandas(pd.DataFrame(columns))
+    return frame._replace(index=frame.index.droplevel(0) if frame.index.nlevels > 1 else None)
 
 
 def _from_narwhals(data: Any) -> Frame | None:
@@ -45,22 +53,16 @@ def _from_narwhals(data: Any) -> Frame | None:
         wrapped = wrapped.collect()
     if not isinstance(wrapped, nw.DataFrame):
         return None
-    import pandas as pd
-
-    columns = pd.DataFrame({column.name: column.to_numpy() for column in wrapped.iter_columns()})
-    frame = _from_pandas(columns)
-    return frame._replace(index=None) if frame.index is columns.index else frame
+    return _from_columns({column.name: column.to_numpy() for column in wrapped.iter_columns()})
 
 
 def as_frame(data: Any) -> Frame | None:
     """A pandas, xarray, polars or Arrow object, or a structured array. None for anything else.
 
-    A frame's one column of dates becomes its index.
+    A frame's one column of dates becomes the last level of its index.
     """
     if isinstance(data, np.ndarray) and data.dtype.names:
-        import pandas as pd
-
-        return _from_pandas(pd.DataFrame(data))._replace(index=None)
+        return _from_columns(data)
     if data is None or isinstance(data, np.ndarray | jax.Array | list | tuple | int | float):
         return None
     if hasattr(data, "coords") and getattr(data, "ndim", 0) in (1, 2):

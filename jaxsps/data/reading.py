@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxsps.data.cells import SAMPLE_ROWS, CellError, Parsed, decimal_mark, parse_column
-from jaxsps.data.clock import experiments_in_order
+from jaxsps.data.clock import experiments_in_order, is_regular, wanders
 from jaxsps.data.files import read_table
 from jaxsps.data.record import Record, read_record
 from jaxsps.data.signals import Signal
@@ -18,6 +18,7 @@ from jaxsps.data.stamps import (
     holds_dates,
     holds_times_of_day,
     is_time_name,
+    may_name_another_quantity,
     stamps_of,
     time_index,
 )
@@ -64,6 +65,17 @@ class Reader:
         except CellError as error:
             raise self.table.cell_error(column, error.row, error) from None
 
+    def _is_a_signal(self, column: int) -> bool:
+        """Whether a column named like a time holds something else, such as a temperature."""
+        if not may_name_another_quantity(self.table.name(column)):
+            return False
+        cells = self.table.columns[column]
+        mark = decimal_mark(cells[:SAMPLE_ROWS], False)
+        try:
+            return wanders(parse_column(cells, mark if isinstance(mark, str) else ".").values)
+        except CellError:
+            return False
+
     def time_columns(self, among: Sequence[int]) -> list[int]:
         """The column of the time; or a column of dates and one of times of day; or none."""
         cells, name = self.table.columns, self.table.name
@@ -71,8 +83,14 @@ class Reader:
         times = [j for j in among if holds_times_of_day(cells[j])]
         if dates and times and ":" not in str(cells[dates[0]][0]).removesuffix(" 00:00:00"):
             return [dates[0], times[0]]
-        named = [j for j in among if is_time_name(name(j))]
-        named.sort(key=lambda j: name(j).lower() in ("date", "datum", SAMPLES))
+        named = [j for j in among if is_time_name(name(j)) and not self._is_a_signal(j)]
+        # A counter, a date or a single letter gives way to a column that is plainly the time.
+        named.sort(
+            key=lambda j: (
+                name(j).lower() in ("date", "datum", SAMPLES),
+                may_name_another_quantity(name(j)),
+            )
+        )
         varying = [j for j in named + dates + times if np.any(cells[j] != cells[j][0])]
         for other in varying[1:]:
             if name(other) == name(varying[0]) and np.any(cells[other] != cells[varying[0]]):
@@ -199,26 +217,33 @@ def read(
         missing: numbers or words that stand for a lost sample. They become NaN.
 
     Returns:
-        A pandas DataFrame. Its index is the time column if there is one, and the rows are then in
-        order of time, with those that were sent twice counted once. Text stays in its cell, so
-        that a model built on that column can name it.
+        A pandas DataFrame. Its index is the time column if there is one. If that makes a regular
+        clock, the rows are in order of time, with those that were sent twice counted once. Text
+        stays in its cell, so that a model built on that column can name it. Of vectors that differ
+        in length, those of the commonest length are kept.
     """
     import pandas as pd
 
     values = [missing] if np.ndim(missing) == 0 and not isinstance(missing, set) else list(missing)
     reader = Reader(read_table(Path(path), sheet), decimal, values)
-    length, every = len(reader.table.lines), range(len(reader.table.columns))
-    clock = reader.time_columns([j for j in every if len(reader.table.columns[j]) == length])
+    lengths = list(map(len, reader.table.columns))
+    length = max(lengths, key=lambda n: (lengths.count(n), n))
+    every = [j for j, n in enumerate(lengths) if n == length]
+    clock = reader.time_columns(every)
     if not clock and reader.has_many_blanks:
         reader = reader.with_blank_rows()
     kept = [j for j in every if j not in clock and np.any(reader.table.columns[j] != "")]
     mark, names = reader.mark(kept), reader.table.distinct_names(kept)
     frame = pd.DataFrame({name: pd.Series(reader.column(j, mark)) for name, j in zip(names, kept)})
-    index = reader.index(clock, len(reader.table.lines), mark)
-    if index is None or len(index) != len(frame):
+    index = reader.index(clock, len(frame), mark)
+    if index is None:
         return frame
     frame.index, stamps = index, stamps_of(index)
     if stamps is None or not np.isfinite(stamps.times).all():
         return frame
     rows = pd.util.hash_pandas_object(frame, index=False).to_numpy(float)[:, None]
-    return frame.iloc[np.concatenate(experiments_in_order(stamps.times, rows))]
+    runs = experiments_in_order(stamps.times, rows)
+    # Stamps that make no clock are no ground for moving or dropping rows.
+    clocks = [stamps.times[run] for run in runs]
+    regular = all(np.diff(times).all() and is_regular(times) for times in clocks)
+    return frame.iloc[np.concatenate(runs)] if regular else frame

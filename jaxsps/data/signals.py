@@ -1,6 +1,7 @@
 """Users' arrays, lists, frames and experiments, read into named float64 columns."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
@@ -64,6 +65,14 @@ def _precision(dtype: Any) -> float:
     return float(jnp.finfo(dtype).eps) if floating else 0.0
 
 
+def _same_rows(one: Any, other: Any) -> bool:
+    """Whether indexes are equal, or one is the row labels or the times of the other."""
+    plain, full = sorted((one, other), key=lambda index: index.nlevels)
+    if plain.nlevels == full.nlevels:
+        return plain.equals(full)
+    return plain.equals(full.droplevel(-1)) or plain.equals(full.get_level_values(-1))
+
+
 def require_aligned(signals: Mapping[str, Signal]) -> None:
     """Refuse signals whose experiments differ in their lengths or their indexes."""
     (first_label, first), *others = signals.items()
@@ -80,18 +89,18 @@ def require_aligned(signals: Mapping[str, Signal]) -> None:
                 )
         indexed = [(label, s.indexes[number]) for label, s in signals.items()]
         indexed = [(label, index) for label, index in indexed if index is not None]
-        for label, index in indexed[1:]:
-            if not index.equals(indexed[0][1]):
+        for (earlier, one), (label, index) in itertools.combinations(indexed, 2):
+            if not _same_rows(one, index):
                 raise InputError(
-                    f"{label} and {indexed[0][0]} have different indexes or times{where}: align "
+                    f"{label} and {earlier} have different indexes or times{where}: align "
                     "them, or pass .to_numpy() to pair the rows by position."
                 )
 
 
 def shared_index(signals: Sequence[Signal], experiment: int) -> Any:
-    """The index that aligned signals have in an experiment, or None. A named one comes first."""
+    """The index that aligned signals have in an experiment, or None: the one that says most."""
     found = [one.indexes[experiment] for one in signals if one.indexes[experiment] is not None]
-    return min(found, key=lambda index: index.name is None, default=None)
+    return min(found, key=lambda index: (-index.nlevels, index.name is None), default=None)
 
 
 def _read_mapping(label: str, data: Mapping[Any, Any], stem: str) -> Signal:

@@ -23,17 +23,27 @@ _UNITS = {
 _UNIT = "|".join(_UNITS.values())
 _TIME_NAME = re.compile(
     r"(?:\w+\.)*(?:(?-i:t)|tout|x_value|zeit|temps|tiempo|tempo|tijd|datum|elapsed"
-    r"|date(?:[ _/]?time)?"
-    r"|(?:(?:elapsed|relative|rel|log|test|unix|epoch|local|utc)[ _.]*)?time(?:[ _]?stamp)?"
-    rf"|t(?=[ _]*[(\[/_] ?(?:{_UNIT})\b)|(?=seconds|millis|micros|minutes)|sample(?=$))"
-    rf"(?:[ _/]*(?:in )?[(\[]?(?P<unit>{_UNIT})[)\]]?| ?[(\[].*[)\]]|[ _]utc)?",
+    r"|date(?:[ _/&]*time)?"
+    r"|(?:elapsed|relative|rel|log|test|sim|unix|epoch|local|utc)?[ _.]*time(?:[ _]?stamp)?"
+    rf"|t(?=[ _]*[(\[/_] ?(?:{_UNIT})\b)|(?=secs?$|seconds|millis|micros|minutes)|sample(?=$))"
+    rf"(?:[ _/,.]*(?:in )?[(\[]?(?P<unit>{_UNIT})[)\]]?| ?[(\[].*[)\]]|[ _]utc)?",
     re.I,
 )
 _DATE = re.compile(
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d|\d{4}-\d\d$|\d{8}T\d\d"
-    r"|(\w{3,9},? )?(\d\d?\.?[- /]?[^\W\d]{3,9}\.?[- /]?\d\d|[^\W\d]{3,9}\.? +\d\d?,? \d\d)"
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d|\d{4}-\d\d$|\d{8}[T _]\d\d|20\d{12}$"
+    r"|(?!\d+ day)(\w{3,9},? )?"
+    r"(\d\d?\.?[- /]?[^\W\d]{3,9}\.?[- /]?\d\d|[^\W\d]{3,9}\.? +\d\d?,? \d\d)"
 )
-_TIME_OF_DAY = re.compile(r"(\d+):(\d\d)(?::(\d\d))?([.,]\d+)? ?([AP]M)?$", re.I)
+_TIME_OF_DAY = re.compile(r"(?:(\d+) days?,? )?(\d+):(\d\d)(?::(\d\d))?([.,]\d+)? ?([AP]M)?$", re.I)
+# Spellings that pandas does not read. A zone's letters are dropped, since they have many meanings.
+_RESPELLINGS: list[tuple[re.Pattern[str], Any]] = [
+    (
+        re.compile(r"^(\d{4})-?(\d\d)-?(\d\d)(?:(T)|[ _-]?)(\d\d)[-:.]?(\d\d)[-:.]?(\d\d)"),
+        lambda part: part.expand(rf"\1-\2-\3{part[4] or ' '}\5:\6:\7"),
+    ),
+    (re.compile(r"(:\d\d:\d\d)[,:]"), r"\1."),
+    (re.compile(r" [A-Z]{3,4}$"), ""),
+]
 _DAY = 86_400.0
 
 
@@ -47,6 +57,11 @@ class Stamps(NamedTuple):
 def is_time_name(name: Any) -> bool:
     """Whether a name such as `time`, `t` or `Time (ms)` says that its column holds the time."""
     return isinstance(name, str) and _TIME_NAME.fullmatch(" ".join(name.split())) is not None
+
+
+def may_name_another_quantity(name: str) -> bool:
+    """Whether a name like a time's is also used for others, as `t` and `T_s` are for heat."""
+    return re.match(r"t(?!ime|iem|ij|out)|sample", name.rpartition(".")[2], re.I) is not None
 
 
 def _unit_of(name: Any, written: str = "") -> str:
@@ -72,46 +87,76 @@ def holds_times_of_day(cells: Any) -> bool:
     return cells.dtype.kind in "OUT" and _mostly(_TIME_OF_DAY, cells)
 
 
-def _irregularity(dates: Any) -> tuple[int, float]:
-    steps = np.diff(np.unique(dates.dropna().asi8))
-    return int(dates.isna().sum()), float(steps.max() / np.median(steps)) if len(steps) else 1.0
+class _Misfit(NamedTuple):
+    """How badly one reading of some dates makes a clock, the weightiest sign first."""
+
+    unread: int
+    uneven: bool
+    out_of_order: bool
+    span: float
+
+
+def _misfit(dates: Any) -> _Misfit:
+    known = dates.dropna()
+    steps = np.diff(np.unique(known.asi8))
+    uneven = len(steps) > 0 and steps.max() > 1.2 * np.median(steps)
+    ordered = known.is_monotonic_increasing or known.is_monotonic_decreasing
+    return _Misfit(len(dates) - len(known), bool(uneven), not ordered, float(steps.sum()))
+
+
+def _likeliest(readings: list[Any]) -> Any:
+    """The reading that makes the best clock, unless another is as good or much more compact."""
+    one, *others = sorted(readings, key=_misfit)
+    best = _misfit(one)
+    for other, rival in zip(others, map(_misfit, others)):
+        close = 2 * rival.span < best.span if best.uneven else not rival.uneven
+        if close and rival.unread == best.unread and np.any(np.diff(one) != np.diff(other)):
+            raise CellError("the day, month or year could be first. Write the dates as 2025-03-04")
+    return one
+
+
+def _respelled(cell: Any) -> str:
+    text = str(cell).strip()
+    for pattern, spelling in _RESPELLINGS:
+        text = pattern.sub(spelling, text)
+    return text
 
 
 def _dates(cells: np.ndarray) -> Any:
-    """A DatetimeIndex. Of day first and month first, the more regular clock is taken."""
+    """A DatetimeIndex. Of day, month and year first, the most regular clock is taken."""
     import pandas as pd
     from pandas.tseries.api import guess_datetime_format
 
-    first = next(text for cell in cells if _DATE.match(text := str(cell).strip()))
-    if first != cells[0] or re.search(r":\d\d,\d", first):
-        cells = np.array([re.sub(r"(:\d\d),", r"\1.", str(cell).strip()) for cell in cells], object)
-        first = re.sub(r"(:\d\d),", r"\1.", first)
+    given = next(cell for cell in cells if _DATE.match(str(cell).strip()))
+    first = _respelled(given)
+    if first != given:
+        cells = np.array([_respelled(cell) for cell in cells], object)
 
     def parse(form: str, day_first: bool = False) -> Any:
         # pandas warns whenever it has to guess, and here each guess is checked.
         with warnings.catch_warnings(action="ignore"):
             options: dict[str, Any] = {"errors": "coerce", "dayfirst": day_first, "utc": True}
             form = form or guess_datetime_format(first, dayfirst=day_first) or "mixed"
-            dates = pd.to_datetime(cells, format=form, **options).tz_localize(None).as_unit("ns")
+            dates = pd.to_datetime(cells, format=form, **options).tz_localize(None).as_unit("us")
             # Loggers leave out a fraction or a time of day that is zero.
             values, failed = dates.to_numpy(copy=True), np.flatnonzero(dates.isna())
             if 0 < len(failed) < 0.9 * len(cells):
                 again = pd.to_datetime(cells[failed], format="mixed", **options)
-                values[failed] = again.tz_localize(None).as_unit("ns")
+                values[failed] = again.tz_localize(None).as_unit("us")
             return pd.DatetimeIndex(values)
 
     if re.match(r"\d{4}", first):
         return parse("ISO8601" if re.match(r"\d{4}-[-\d T:.+Z]*$", first) else "")
-    parts = re.match(r"(\d\d?)[-/.](\d\d?)[-/.]", first)
-    if parts is None or max(map(int, parts.groups())) > 12:
-        return parse("", parts is not None and int(parts[1]) > 12)
-    day_first = "." in parts[0]
-    one, other = sorted((parse("", day_first), parse("", not day_first)), key=_irregularity)
-    if _irregularity(other) < (_irregularity(one)[0], 1.2) and np.any(
-        np.diff(one) != np.diff(other)
-    ):
-        raise CellError("the day or the month could be first. Write the dates as 2025-03-04")
-    return one
+    parts = re.match(r"(\d\d?)[-/.](\d\d?)[-/.](\d+)", first)
+    if parts is None:
+        return parse("")
+    if max(int(parts[1]), int(parts[2])) > 12:
+        readings = [parse("", int(parts[1]) > 12)]
+    else:
+        readings = [parse("", "." in parts[0]), parse("", "." not in parts[0])]
+    if len(parts[1]) == len(parts[3]) == 2 and int(parts[2]) <= 12:
+        readings.append(_dates(np.array([f"20{str(cell).strip()}" for cell in cells], object)))
+    return _likeliest(readings)
 
 
 def _times_of_day(cells: np.ndarray) -> Any:
@@ -121,8 +166,9 @@ def _times_of_day(cells: np.ndarray) -> Any:
     seconds = np.full(len(cells), np.nan)
     for row, cell in enumerate(cells):
         if match := _TIME_OF_DAY.match(str(cell).strip()):
-            first, second, third, fraction, half = match.groups()
+            days, first, second, third, fraction, half = match.groups()
             hours = int(first) % 12 + 12 * (half.upper() == "PM") if half else int(first)
+            hours += 24 * int(days or 0)
             whole = (60 * hours + int(second)) * (1 if fraction and not third else 60)
             seconds[row] = whole + int(third or 0) + float("0." + (fraction or ".")[1:])
     known = ~np.isnan(seconds)
@@ -151,6 +197,8 @@ def time_index(cells: np.ndarray, name: Any, mark: str = ".") -> Any:
 
 def stamps_of(index: Any) -> Stamps | None:
     """The stamps of an index of dates, of floats, or named like a time. Row labels have none."""
+    import pandas as pd
+
     # Experiments that were joined under a MultiIndex have the time on its last level.
     index = index.get_level_values(index.nlevels - 1)
     if hasattr(index, "to_timestamp"):
@@ -166,4 +214,5 @@ def stamps_of(index: Any) -> Stamps | None:
     if index.dtype.kind == "f":
         return Stamps(index.to_numpy(float, na_value=np.nan), _unit_of(index.name))
     # Counting from the first stamp keeps the digits that a date in float64 would lose.
-    return Stamps((index - index.min()).total_seconds().to_numpy(float, na_value=np.nan), "s")
+    elapsed = pd.TimedeltaIndex(index - index.min())
+    return Stamps(elapsed.total_seconds().to_numpy(float, na_value=np.nan), "s")

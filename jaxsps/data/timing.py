@@ -20,6 +20,7 @@ from jaxsps.runtime.devices import require_memory
 from jaxsps.runtime.precision import is_traced, namespace
 
 LOST = -1  # In a list of rows, a sample that the record lacks.
+_FEWEST_TO_TIME = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +29,7 @@ class _Clock:
 
     times: np.ndarray
     unit: str
+    name: object
     inputs: np.ndarray
     outputs: np.ndarray
     wording: Wording
@@ -36,7 +38,8 @@ class _Clock:
         return str(Timebase(time, self.unit))
 
     def refuse(self, row: int, problem: str, remedy: str) -> InputError:
-        return InputError(f"At {self.wording.place(row)} {problem}: {remedy}.")
+        source = f" The time is read from {self.name!r}." if self.name else ""
+        return InputError(f"At {self.wording.place(row)} {problem}: {remedy}.{source}")
 
     def one_row_a_stamp(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Settle each step of the input that was logged as two rows, before it and after it.
@@ -46,6 +49,7 @@ class _Clock:
         repeats = np.flatnonzero(np.diff(self.times[rows]) == 0)
         before, after = rows[repeats], rows[repeats + 1]
         steps = np.any(self.inputs[before] != self.inputs[after], axis=1)
+        steps &= np.abs(after - before) == 1
         steps &= np.all(self.outputs[before] == self.outputs[after], axis=1) | (repeats == 0)
         steps &= ~np.isin(repeats + 1, repeats) & (3 * len(repeats) < len(rows))
         if not steps.all():
@@ -53,9 +57,24 @@ class _Clock:
             raise self.refuse(
                 after[first],
                 f"the time of {self.wording.place(before[first])} comes again, with other values",
-                f"delete one of the two. If the stamps are too coarse, {self.wording.ignore_time}",
+                "delete one of the two. If the stamps are too coarse, or summer time ends there, "
+                + self.wording.ignore_time,
             )
         return rows[repeats[repeats == 0]], np.delete(rows, repeats)
+
+    def shared_step(self, runs: list[np.ndarray]) -> float:
+        """The sample time, which the experiments must share. A short one shows it only roughly."""
+        longest = usual_step([self.times[max(runs, key=len)]])
+        for rows in (rows for rows in runs if len(rows) > _FEWEST_TO_TIME):
+            own = usual_step([self.times[rows]])
+            if abs(own / longest - 1) > 0.03 + 2 / len(rows):
+                raise self.refuse(
+                    rows[0],
+                    f"an experiment begins with a sample every {self.span(own)}, where another "
+                    f"has one every {self.span(longest)}",
+                    "resample them to one sample time, or fit them apart",
+                )
+        return usual_step([self.times[rows] for rows in runs])
 
     def with_gaps(self, rows: np.ndarray, step: float, drop: bool) -> np.ndarray:
         """The rows, with `LOST` for each sample that the clock skips."""
@@ -80,7 +99,7 @@ class _Clock:
                 rows[first + 1],
                 f"the time jumps by {self.span(steps[first])}, where a step is {self.span(step)}, "
                 f"so samples are missing (in {lost} place{'s' * (lost > 1)})",
-                self.wording.drop,
+                f"{self.wording.drop}. If none are, {self.wording.ignore_time}",
             )
         width = self.inputs.shape[1] + self.outputs.shape[1]
         remedy = "pass the stretches between the long gaps as experiments"
@@ -103,7 +122,9 @@ def _read_clock(signals: Mapping[str, Signal], wording: Wording) -> _Clock | Non
     # Traced rows cannot be compared, so each counts as different from all the others.
     y, *others = (rows if is_traced(one.values) else one.values for one in every)
     times = np.concatenate([one.times for one in known])
-    return _Clock(times, known[0].unit, np.hstack([y[:, :0], *others]), y, wording)
+    return _Clock(
+        times, known[0].unit, indexes[0].names[-1], np.hstack([y[:, :0], *others]), y, wording
+    )
 
 
 def _arrange(clock: _Clock, lengths: tuple[int, ...], drop: bool) -> tuple[list[np.ndarray], float]:
@@ -126,7 +147,7 @@ def _arrange(clock: _Clock, lengths: tuple[int, ...], drop: bool) -> tuple[list[
     settled = [clock.one_row_a_stamp(rows) for rows in runs]
     if all(len(rows) < 2 for _, rows in settled):
         return runs, 1.0
-    step = usual_step([clock.times[rows] for _, rows in settled])
+    step = clock.shared_step([rows for _, rows in settled])
     return [np.append(lead, clock.with_gaps(rows, step, drop)) for lead, rows in settled], step
 
 

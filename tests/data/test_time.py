@@ -76,8 +76,16 @@ def jittered(frame, seed=0):
                 "%Y-%m-%dT%H:%M:%S+01:00",
                 "%Y/%m/%d %H:%M:%S,%f",
                 "%H:%M:%S",
+                "%y-%m-%d %H:%M:%S",
+                "%d/%m/%y %H:%M:%S",
+                "%Y%m%d_%H%M%S",
+                "%Y-%m-%d %H.%M.%S",
+                "%Y-%m-%d %H:%M:%S:000",
+                "%m/%d/%Y %I:%M:%S %p EST",
+                "%b %d %H:%M:%S",
             ]
         ),
+        CLEAN.assign(time=DATES - DATES[0] + pd.Timedelta("23:50:00"))[::-1],
     ],
 )
 def test_what_is_unambiguous_gives_the_clean_model(fit, frame):
@@ -108,13 +116,71 @@ def test_a_clock_that_restarts_begins_an_experiment(fit, blur, first):
         (np.cumsum(np.random.default_rng(0).exponential(size=N)), "steps are uneven"),
         (np.where(np.arange(N) == 50, 49.5, np.arange(N) - (np.arange(N) > 50)), "uneven"),
         (np.where(np.arange(N) == 50, 49, np.arange(N)), "comes again, with other values"),
-        (np.arange(N) // 4, "too coarse"),
+        (np.arange(N) // 4, "too coarse.*read from 'time'"),
+        (np.arange(N) % (N - 1), "comes again, with other values"),
+        (pd.bdate_range("2025-01-01", periods=N), "If none are.*as they stand"),
+        (["1601-01-01 00:00:00", *DATES[1:].astype(str)], "the time jumps"),
         ([*range(N - 1), None], "time cannot be read"),
     ],
 )
 def test_any_other_clock_stops_with_its_place_and_cause(fit, times, message):
     with pytest.raises(jaxsps.InputError, match=rf"At (line|row) \d+.*{message}"):
         fit(CLEAN.assign(time=times))
+
+
+@pytest.mark.parametrize("form", ["%y-%m-%d", "%d/%m/%y", "%m/%d/%y"])
+@pytest.mark.parametrize("start", ["2025-01-01", "2011-03-20"])
+def test_days_with_a_year_of_two_digits(fit, form, start):
+    frame = CLEAN.assign(time=pd.date_range(start, periods=N).strftime(form))
+    assert_same(fit(frame), dt=86400)
+    assert_same(fit(frame.sort_values("time")), dt=86400)
+    holed = CLEAN[["u", "y"]].drop(range(30, 80)).reindex(range(N))
+    expected = jaxsps.fir(holed.u, holed.y, 2, gaps="drop")
+    assert_same(fit(frame.drop(range(30, 80)), "drop"), expected, dt=86400)
+
+
+def test_dates_whose_order_and_span_disagree_are_refused(fit):
+    frame = CLEAN.assign(time=pd.date_range("2025-01-01", periods=N).strftime("%d/%m/%y"))
+    with pytest.raises(jaxsps.InputError, match="could be first"):
+        fit(frame.drop(range(30, 50)).sort_values("time"), "drop")
+
+
+@pytest.mark.parametrize("step", [1.1, 2])
+@pytest.mark.parametrize("gaps", ["error", "drop"])
+def test_experiments_must_share_their_sample_time(fit, step, gaps):
+    with pytest.raises(jaxsps.InputError, match="resample them to one sample time"):
+        fit(CLEAN.assign(time=np.append(np.arange(60), step * np.arange(60))), gaps)
+
+
+@pytest.mark.parametrize("source", [from_command_line, from_read])
+@pytest.mark.parametrize("name", ["t", "t (°C)", "T_h", "tmin", "Temps"])
+@pytest.mark.parametrize("digits", [1, 2, 3])
+def test_a_temperature_named_like_a_time_is_a_signal(tmp_path, source, name, digits):
+    frame = pd.DataFrame({name: np.round(20 + Y, digits)}).join(SECONDS)
+    for columns, dt in [(frame, 10), (frame.drop(columns="time"), 1)]:
+        columns.to_csv(tmp_path / "a.csv", index=False)
+        assert_same(jaxsps.fir(*source(tmp_path / "a.csv", False), 2), dt=dt)
+
+
+@pytest.mark.parametrize("frame", [CLEAN, SECONDS, jittered(SECONDS)])
+def test_a_shuffled_clock_named_t_is_the_time(tmp_path, frame):
+    shuffled = frame.rename(columns={"time": "t"}).sample(frac=1, random_state=0)
+    shuffled.to_csv(tmp_path / "a.csv", index=False)
+    assert_same(jaxsps.fir(*from_command_line(tmp_path / "a.csv", False), 2))
+
+
+@pytest.mark.parametrize("times", [np.arange(N) // 10, np.round(Y, 2)])
+def test_read_leaves_the_rows_as_they_stand_unless_they_make_a_clock(tmp_path, times):
+    pd.DataFrame({"time": times, "y": U.round()}).to_csv(tmp_path / "a.csv", index=False)
+    assert np.array_equal(jaxsps.read(tmp_path / "a.csv")["y"].to_numpy(), U.round())
+
+
+def test_dates_in_text_among_vectors_of_other_lengths(tmp_path):
+    times = np.array(DATES.astype(str), str)
+    np.savez(tmp_path / "a.npz", time=times[::-1], u=U[::-1], y=Y[::-1], other=np.ones(500))
+    assert read_table(tmp_path / "a.npz").name(0) == "u"
+    for source in (from_command_line, from_read):
+        assert_same(jaxsps.fir(*source(tmp_path / "a.npz", False), 2))
 
 
 def test_the_line_is_the_files_own(tmp_path):
@@ -148,6 +214,13 @@ def test_dates_in_any_library_are_the_clock():
     assert_same(jaxsps.fir(data["u"], data["y"], 2))
     assert_same(jaxsps.fir(table.select("time", "u"), table["y"], 2))
     assert_same(jaxsps.fir(back[["time", "u"]], back["y"].to_numpy(), 2))
+    assert_same(jaxsps.fir(back[["time", "u"]], back["y"], 2))
+    assert_same(jaxsps.fir(back[["time", "u"]], data["y"], 2))
+    assert_same(jaxsps.fir(back[["time", "u"]].to_records(index=False), back["y"].to_numpy(), 2))
+    arrow = back.astype({"time": "timestamp[ns][pyarrow]"}).set_index("time")
+    assert_same(jaxsps.fir(arrow.u, arrow.y, 2))
+    with pytest.raises(jaxsps.InputError, match="different indexes"):
+        jaxsps.fir(back[["time", "u"]], CLEAN["y"], 2)
 
 
 def test_a_date_and_a_time_in_two_columns(tmp_path):
