@@ -99,7 +99,7 @@ def _ellipsoids(quadrics: Quadrics) -> Ellipsoid:
 
 @public
 def ellipsoids(region: Region) -> Ellipsoid:
-    """The m − 1 ellipsoids Eᵢ, as one batched `Ellipsoid`. The region is the θ that lie in q or more.
+    """The m − 1 sets Eᵢ, as one batched `Ellipsoid`. The region is the θ in q or more of them.
 
     Example:
         >>> each = jaxsps.ellipsoids(jaxsps.sps(jaxsps.fir(u, y, 2), key=0, confidence=0.8, m=10))

@@ -70,7 +70,10 @@ def test_the_number_of_programs_is_bounded(monkeypatch):
                 (lambda **n: jaxsps.fir(U, Y, 2, offset=True, **n), jaxsps.dp),
                 (lambda **n: jaxsps.arx(U, Y, 1, 1, offset=True, **n), jaxsps.dp),
                 (lambda **n: jaxsps.arx(U, Y, 2, 1, offset=True, **n), jaxsps.sps),
-                (lambda **n: jaxsps.arx(U, Y, 1, 1, **n), lambda m, key: jaxsps.spcr(m, key=key, **LAGS)),
+                (
+                    lambda **n: jaxsps.arx(U, Y, 1, 1, **n),
+                    lambda m, key: jaxsps.spcr(m, key=key, **LAGS),
+                ),
                 (lambda **n: jaxsps.polynomial(U, Y, nb=1, nf=1, at_rest=True, **n), jaxsps.sps),
             ]
         ),
@@ -91,7 +94,9 @@ def test_a_traced_length_is_one_program_with_each_lengths_ranks(build, method):
 
 
 def test_a_length_is_the_first_samples():
-    assert np.array_equal(jaxsps.fir(U, Y, 2, length=50).regressors, jaxsps.fir(U[:50], Y[:50], 2).regressors)
+    assert np.array_equal(
+        jaxsps.fir(U, Y, 2, length=50).regressors, jaxsps.fir(U[:50], Y[:50], 2).regressors
+    )
     with pytest.raises(jaxsps.InputError, match="past the record's 250"):
         jaxsps.fir(U, Y, 2, length=251)
 
