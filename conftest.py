@@ -16,10 +16,10 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import matplotlib
 import numpy as np
 import pytest
-from jaxtyping import install_import_hook
 
-with install_import_hook("jaxsps", "tests.shapes.check_shapes"):
-    import jaxsps
+from tests.shapes import import_checked
+
+jaxsps = import_checked("jaxsps")
 
 matplotlib.use("Agg")
 

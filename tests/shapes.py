@@ -1,7 +1,9 @@
 """Check each array argument and result against its jaxtyping shape, and nothing else."""
 
+import importlib
 import typing
 
+import jaxtyping
 import numpy as np
 from beartype import beartype
 from jaxtyping import AbstractArray
@@ -14,13 +16,19 @@ def _is_shape(annotation):
     return union and any(map(_is_shape, typing.get_args(annotation)))
 
 
-def check_shapes(function):
+def _checked(function, jaxtyped=jaxtyping.jaxtyped):
     """A pytree's fields are left alone, since vmap gives them more axes."""
-    if "__init__" in function.__qualname__:
+    hints = {} if isinstance(function, type) else function.__annotations__
+    shapes = {name: hint for name, hint in hints.items() if _is_shape(hint)}
+    if not shapes:
         return function
-    function.__annotations__ = {
-        name: typing.Union[hint, np.generic]  # noqa: UP007
-        for name, hint in function.__annotations__.items()
-        if _is_shape(hint)
-    }
-    return beartype(function)
+    function.__annotations__ = {name: hint | np.generic for name, hint in shapes.items()}
+    return jaxtyped(function, typechecker=beartype)
+
+
+def import_checked(package):
+    """Import a package with its shapes checked. Other annotations allow for users' mistakes."""
+    # The hook decorates every function, inner ones too, and most have no shape to check.
+    jaxtyping.jaxtyped = lambda typechecker: _checked
+    with jaxtyping.install_import_hook(package, None):
+        return importlib.import_module(package)

@@ -154,7 +154,7 @@ class ConfidenceSet(abc.ABC):
     @property
     def q(self) -> Count:
         """How many of the highest ranks are outside."""
-        return self.m - self.accepted[1]
+        return (self.m - self.accepted[1]).astype(np.int32)
 
     def at(self, z: Float[Array, "*batch d"]) -> Float[Array, "*batch d"]:
         """The θ at each z. The map changes all volumes by the same factor."""
