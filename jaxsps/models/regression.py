@@ -58,7 +58,12 @@ class Regression(Model):
         design, ages = self.design(size), pad_rows(self.rows.ages(), size)
         tested = np.arange(size) < self.count
         return LinearEquations(
-            design.outputs, tested, ages, self.precision, design.regressors, design.instruments
+            design.outputs,
+            tested,
+            ages * tested,
+            self.precision,
+            design.regressors,
+            design.instruments,
         )
 
     def regression(self) -> "Regression":

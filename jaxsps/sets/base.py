@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Bool, Complex, Float, Int
 
 from jaxsps._backend.batching import Batching, map_chunks, map_rows

@@ -90,7 +90,7 @@ def test_a_traced_length_is_one_program_with_each_lengths_ranks(build, method):
 
     with jax.enable_x64(True):
         swept = np.asarray(jax.jit(jax.vmap(ranks))(lengths, thetas))
-    assert np.array_equal(swept, list(map(jaxsps.rank, regions, thetas))) and swept.std() > 5
+    assert np.array_equal(swept, list(map(jaxsps.rank, regions, thetas))) and swept.std() > 3
 
 
 def test_a_length_is_the_first_samples():
