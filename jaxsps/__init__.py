@@ -11,10 +11,11 @@ from jaxsps._backend.errors import InputError
 from jaxsps.data.reading import read
 from jaxsps.methods.dp import dp
 from jaxsps.methods.lscr import lscr
+from jaxsps.methods.pair_test import extra_p_value, single_intervals
 from jaxsps.methods.rank_test import rank_test
 from jaxsps.methods.spcr import spcr
 from jaxsps.methods.sps import iv_sps, sps, ud_sps
-from jaxsps.models.base import Model
+from jaxsps.models.base import Guarantee, Model
 from jaxsps.models.bases import kautz, laguerre
 from jaxsps.models.custom import custom
 from jaxsps.models.lags import arx, fir
@@ -37,6 +38,7 @@ from jaxsps.queries.shape import boundary, project
 from jaxsps.report.analyze import analyze
 from jaxsps.report.delay import DelayScan, select_delay
 from jaxsps.report.diagnostics import Diagnostics
+from jaxsps.report.findings import Code, Finding, Verdict
 from jaxsps.report.order import OrderScan, select_order
 from jaxsps.report.report import Report, Reports
 from jaxsps.sets.base import Intervals
@@ -49,12 +51,15 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Band",
+    "Code",
     "Coverage",
     "DelayScan",
     "Detection",
     "Diagnostics",
     "Ellipsoid",
+    "Finding",
     "GridSummary",
+    "Guarantee",
     "InputError",
     "Intervals",
     "Model",
@@ -65,6 +70,7 @@ __all__ = [
     "Report",
     "Reports",
     "Signs",
+    "Verdict",
     "Volume",
     "analyze",
     "arx",
@@ -77,6 +83,7 @@ __all__ = [
     "dp",
     "ellipsoids",
     "extend",
+    "extra_p_value",
     "f_ellipsoid",
     "fir",
     "grid_summary",
@@ -102,6 +109,7 @@ __all__ = [
     "sample",
     "select_delay",
     "select_order",
+    "single_intervals",
     "spcr",
     "sps",
     "static_gain",

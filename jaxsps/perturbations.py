@@ -234,7 +234,9 @@ def random_key(words: Array) -> Array:
     return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
 
 
-def rejected_ranks(confidence: float, m: int | None, tails: int = 1) -> tuple[int, int]:
+def rejected_ranks(
+    confidence: float, m: int | None, tails: int = 1, least: int = _LEAST_DEFAULT_M
+) -> tuple[int, int]:
     """(m, q), such that `tails` tails of q ranks each have probability 1 − confidence."""
     share = (1 - probability("confidence", confidence)) / tails
 
@@ -242,7 +244,7 @@ def rejected_ranks(confidence: float, m: int | None, tails: int = 1) -> tuple[in
         q = round(share * size)
         return abs(share * size - q) <= max(1e-9, 1e-15 * size) and 0 < q < size
 
-    least = _LEAST_DEFAULT_M if m is None else whole_number("m", m, 2)
+    least = least if m is None else whole_number("m", m, 2)
     if fits(least):
         return least, round(share * least)
     step = Fraction(share).limit_denominator(_LARGEST_DEFAULT_M).denominator

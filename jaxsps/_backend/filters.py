@@ -70,3 +70,13 @@ def stabilised(feedback: Float[Array, " order"]) -> Float[Array, " order"]:
     for last in reversed(reflections):
         feedback = xp.append(feedback - last * feedback[::-1], last)
     return feedback
+
+
+def run_sums(values: Array, run: Int[Array, " n"], runs: int) -> Array:
+    """The sum of the rows of each run, which are numbered in order."""
+    if is_traced(values, run):
+        return jax.ops.segment_sum(values, run, runs)
+    present, starts = np.unique(run, return_index=True)
+    sums = np.zeros((runs, *values.shape[1:]))
+    sums[present] = np.add.reduceat(values, starts)
+    return sums

@@ -49,24 +49,38 @@ def streamed_factor(window: Window, n: int, columns: int) -> Float[Array, "width
     return fold_rows(absorb, jnp.zeros((columns, columns)), window, n, length)
 
 
-def _host_factor(table: np.ndarray) -> np.ndarray:
+def _host_factor(table: np.ndarray, rows: int) -> np.ndarray:
     """By Cholesky, which is ten times faster, unless the columns are close to dependent."""
     with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
-        gram = table.T @ table
+        gram = table[:, :rows].T @ table
         norms = np.sqrt(np.diag(gram))
-        factor = np.linalg.cholesky(gram / norms / norms[:, None], upper=True)
-        if np.all(np.diag(factor) > _LEAST_PIVOT):
-            return factor * norms
-    factor = np.asarray(np.linalg.qr(table, mode="r"))
-    return np.pad(factor, ((0, table.shape[1] - len(factor)), (0, 0)))
+        lower = np.linalg.cholesky(gram[:, :rows] / norms / norms[:, None])
+        if (
+            np.all(np.diag(lower) > _LEAST_PIVOT)
+            and np.isfinite(gram).all()
+            and norms.min() > 1e-140
+        ):
+            rest = np.linalg.solve(lower, gram[:, rows:] / norms[:, None])
+            return np.hstack([lower.T * norms, rest])
+    factor = np.asarray(qr_triangle(table.T))
+    return np.vstack([factor, np.zeros((table.shape[1] - len(factor), table.shape[1]))])
 
 
-def triangular_factor(table: Float[Array, "n width"]) -> Float[Array, "width width"]:
-    """The upper triangular R with RᵀR = tableᵀ table."""
+def triangular_factor(table: Float[Array, "n width"], rows: int | None = None) -> Array:
+    """The upper triangular R with RᵀR = tableᵀ table, or at least its first `rows` rows."""
     if not is_traced(table):
-        return _host_factor(np.asarray(table))
+        return _host_factor(np.asarray(table), rows or table.shape[1])
     window = functools.partial(jax.lax.dynamic_slice_in_dim, table.T, axis=1)
     return streamed_factor(window, *table.shape)
+
+
+def _damped(factor: Array, d: int, ridge: Any) -> tuple[Array, Array]:
+    """From a factor's first d rows: the inverse of its damped triangle, and the rest of them."""
+    xp, norms = namespace(factor, ridge), safe_norm(factor[:, :d])
+    norms = xp.where(norms > 0, norms, 1)
+    scaled = xp.hstack([factor[:, :d] / norms, factor[:, d:]])
+    damped = qr_triangle(xp.vstack([scaled, ridge**0.5 * np.eye(*factor.shape)]).T)[:d]
+    return invert_triangle(damped[:, :d]) / norms[:, None], damped[:, d:]
 
 
 def least_squares(
@@ -77,11 +91,11 @@ def least_squares(
     Args:
         ridge: added to the diagonal of the Gram matrix, with the columns scaled to norm 1.
     """
-    xp, d = namespace(columns, targets, ridge), columns.shape[1]
-    factor = triangular_factor(xp.column_stack([columns, targets]))[:d]
-    norms = safe_norm(factor[:, :d]) if d else np.ones(0)
-    norms = xp.where(norms > 0, norms, 1)
-    scaled = xp.hstack([factor[:, :d] / norms, factor[:, d:]])
-    damped = triangular_factor(xp.vstack([scaled, ridge**0.5 * np.eye(*factor.shape)]))[:d]
-    inverse = invert_triangle(damped[:, :d]) if xp is jnp else np.linalg.inv(damped[:, :d])
-    return (inverse @ damped[:, d:] / norms[:, None]).reshape(d, *targets.shape[1:])
+    d, table = columns.shape[1], namespace(columns, targets).column_stack([columns, targets])
+    inverse, sums = _damped(triangular_factor(table, d)[:d], d, ridge)
+    return (inverse @ sums).reshape(d, *targets.shape[1:])
+
+
+def orthonormalised(columns: Float[Array, "n d"]) -> Any:
+    """An orthonormal basis of the columns. A dependent column gives one that is nearly zero."""
+    return columns @ _damped(triangular_factor(columns), columns.shape[1], 1e-22)[0]

@@ -16,7 +16,7 @@ from jax.custom_batching import sequential_vmap
 from jaxtyping import Float
 
 from jaxsps._backend.devices import on_cpu
-from jaxsps._backend.precision import namespace
+from jaxsps._backend.precision import is_traced, namespace
 from jaxsps._backend.types import Array
 
 _WRITTEN_OUT = 4
@@ -72,6 +72,8 @@ def solve_lower(factor: Float[Array, "... d d"], right: Array) -> Array:
 
 def invert_triangle(triangle: Array, lower: bool = False) -> Array:
     """The inverse of a triangular matrix."""
+    if not is_traced(triangle):
+        return np.linalg.inv(triangle)
     identity = jnp.eye(triangle.shape[-1], dtype=triangle.dtype)
     return solve_lower(triangle, identity) if lower else solve_lower(triangle.mT, identity).mT
 
@@ -123,6 +125,8 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
 def qr_triangle(columns: Float[Array, "width n"]) -> Array:
     """The R of the QR factorisation of a matrix, which is given transposed."""
     count, length = columns.shape
+    if not is_traced(columns):
+        return np.asarray(np.linalg.qr(columns.T, mode="r"))
     if count > _WRITTEN_OUT + 1:
         return _in_turn(functools.partial(jnp.linalg.qr, mode="r"), columns.T)
     # Modified Gram-Schmidt, whose R is as accurate as Householder's.
@@ -138,8 +142,10 @@ def qr_triangle(columns: Float[Array, "width n"]) -> Array:
 
 def solve(matrix: Array, right: Array) -> Array:
     """matrix⁻¹ right, for a matrix on the right."""
+    if not is_traced(matrix, right):
+        return np.linalg.solve(matrix, right)
     right = jnp.broadcast_to(right, (*matrix.shape[:-1], right.shape[-1])).astype(matrix.dtype)
-    return _in_turn(jnp.linalg.solve, matrix, right)
+    return _in_turn(jnp.linalg.solve, jnp.asarray(matrix), right)
 
 
 def left_singular(matrix: Array) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """The m perturbed Gram matrices behind a quadric region. Each way of summing streams the rows."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -52,21 +52,27 @@ def permuted_moments(
     return map_chunks(jax.vmap(moment), jnp.arange(m), chunk_length(8 * moving.size))
 
 
+def column_pairs(left: np.ndarray, right: np.ndarray) -> tuple[tuple[Any, Any], np.ndarray]:
+    """The distinct pairs of a left and a right column, and where each such pair is among them."""
+    width = right[-1] + 1
+    codes = np.minimum.outer(left, right) * width + np.maximum.outer(left, right)
+    pairs, position = np.unique(codes, return_inverse=True)
+    return np.divmod(pairs, width), position.reshape(codes.shape)
+
+
 def _paired_moments(
     window: Window, source: SignSource, left: np.ndarray, right: np.ndarray
 ) -> Array:
     """All m sums as one matrix product, in which each symmetric pair of columns enters once."""
-    width = right[-1] + 1
-    codes = np.minimum.outer(left, right) * width + np.maximum.outer(left, right)
-    pairs, position = np.unique(codes, return_inverse=True)
+    (first, second), position = column_pairs(left, right)
 
     def add(total: Array, rows: Array, start: Array) -> Array:
-        products = rows[pairs // width] * rows[pairs % width]
+        products = rows[first] * rows[second]
         return total + products @ source.signs(start + jnp.arange(rows.shape[1]))
 
-    length = chunk_length(4 * (len(pairs) + source.m), least=128)
-    sums = fold_rows(add, jnp.zeros((len(pairs), source.m)), window, source.size, length)
-    return jnp.moveaxis(sums[position.reshape(codes.shape)], -1, 0)
+    length = chunk_length(4 * (len(first) + source.m), least=128)
+    sums = fold_rows(add, jnp.zeros((len(first), source.m)), window, source.size, length)
+    return jnp.moveaxis(sums[position], -1, 0)
 
 
 def _blocked_moments(

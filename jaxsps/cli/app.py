@@ -50,7 +50,7 @@ Seed = Annotated[int, typer.Option(help="For the random signs.")]
 Noise = Annotated[
     str, typer.Option(metavar="auto|independent", help="Whether to allow for correlated noise.")
 ]
-Offset = Annotated[bool, typer.Option(help="Fit a constant term.")]
+Offset = Annotated[bool, typer.Option(help="Fit a constant for each experiment.")]
 Gaps = Annotated[
     bool, typer.Option("--drop-gaps", help="Leave out the rows that lost samples touch.")
 ]
@@ -163,7 +163,7 @@ def fit(
                 nb=_each("--order", order, inputs),
                 delay=_each("--delay", delay, inputs),
                 extra=extra,
-                offset=offset,
+                offset=offset and "each",
                 at_rest=at_rest,
             )
             result = jaxsps.analyze(model, key=seed, confidence=confidence, noise=noise)
@@ -217,7 +217,7 @@ def choose_order(
                 key=seed,
                 model=model,
                 pole=pole,
-                offset=offset,
+                offset=offset and "each",
                 at_rest=at_rest,
                 confidence=confidence,
                 noise=noise,

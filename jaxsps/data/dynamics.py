@@ -30,11 +30,15 @@ def per_input(name: str, value: Any, inputs: Sequence[str], least: int) -> tuple
 
 @dataclasses.dataclass(frozen=True)
 class Orders:
-    """The orders and delays of A y = Σ (B/F) u + offset + (C/D) e, and where each sits in θ."""
+    """The orders and delays of A y = Σ (B/F) u + offset + (C/D) e, and where each sits in θ.
+
+    Attributes:
+        offset: how many offsets there are: none, one, or one for each experiment.
+    """
 
     nb: tuple[int, ...]
     delay: tuple[int, ...]
-    offset: bool
+    offset: int
     na: int = 0
     nc: int = 0
     nd: int = 0
@@ -64,6 +68,12 @@ class Orders:
         """Where the coefficients of D are in θ."""
         return self._part(2 + len(self.nb))
 
+    @property
+    def offsets(self) -> slice:
+        """Where the offsets are in θ."""
+        first = self.f(len(self.nb) - 1).stop
+        return slice(first, first + self.offset)
+
     def f(self, which: int) -> slice:
         """Where the coefficients of one input's F are in θ."""
         return self._part(3 + len(self.nb) + which)
@@ -71,11 +81,22 @@ class Orders:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Dynamics(Orders):
-    """The orders with the signals' names. With a `pole`, B is a sum of basis functions."""
+    """The orders with the signals' names. With a `pole`, B is a sum of basis functions.
+
+    Attributes:
+        coupled: how many of the last inputs are the other outputs of an ARX model.
+    """
 
     output: str
     inputs: tuple[str, ...]
     pole: float | complex | None = None
+    at_rest: bool = False
+    coupled: int = 0
+
+    @property
+    def offset_names(self) -> list[str]:
+        """The name of each offset."""
+        return ["offset" + f" {k + 1}" * (self.offset > 1) for k in range(self.offset)]
 
     @property
     def orders(self) -> Orders:
@@ -97,12 +118,14 @@ class Dynamics(Orders):
         names += [f"d{lag + 1}" for lag in range(self.nd)]
         for name, nf in zip(self.inputs, self.nf):
             names += [f"f{lag + 1}" + f"({name})" * (len(self.nf) > 1) for lag in range(nf)]
-        return tuple(names + ["offset"] * self.offset)
+        return tuple(names + self.offset_names)
 
     def extra_terms(self, extra: int) -> list[tuple[int, int]]:
         """(input, term) of each extra column: the next terms, and the lag before a long delay."""
         terms = []
-        for which, (nb, delay) in enumerate(zip(self.nb, self.delay)):
+        for which, (nb, delay) in enumerate(
+            zip(self.nb[: len(self.nb) - self.coupled], self.delay)
+        ):
             terms += [(which, nb + term) for term in range(extra)]
             terms += [(which, -1)] * (extra > 0 and delay > 1)
         return terms

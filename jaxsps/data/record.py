@@ -65,9 +65,18 @@ class Record:
         return dataclasses.replace(self, signals=signals)
 
     def for_each_output(self, build: Callable[["Record"], Built]) -> Built | Any:
-        """The model of the one output, or a tuple with a model for each."""
+        """The model of the one output, or a tuple with one for each, which sees the "others"."""
+
+        def others(which: int) -> dict[str, Signal]:
+            rest = [j for j in range(len(self.y.names)) if j != which]
+            return {"others": self.y.columns(rest)} if rest else {}
+
         models = [
-            build(dataclasses.replace(self, signals={**self.signals, "y": self.y.column(which)}))
+            build(
+                dataclasses.replace(
+                    self, signals={**self.signals, "y": self.y.columns([which]), **others(which)}
+                )
+            )
             for which in range(len(self.y.names))
         ]
         return models[0] if len(models) == 1 else tuple(models)

@@ -66,8 +66,12 @@ class Rows:
 
     def places(self) -> np.ndarray:
         """For each row, how many rows of its experiment come before it, whatever the gaps."""
+        return np.concatenate([np.arange(length) for length in self.experiment_lengths()])
+
+    def experiment_lengths(self) -> tuple[int, ...]:
+        """How many rows each experiment has, if it has any."""
         grouped = itertools.groupby(self.runs, lambda run: run.origin)
-        return np.concatenate([np.arange(len(Rows(tuple(runs)))) for _, runs in grouped])
+        return tuple(len(Rows(tuple(runs))) for _, runs in grouped)
 
     def lag(self, signal: Array, lag: int, hold: bool = False) -> Array:
         """signal[t − lag] at each row. Before a record it is 0, or with `hold` its first sample."""

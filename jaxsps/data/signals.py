@@ -36,11 +36,10 @@ class Signal:
     text: tuple[int, int, str] | None = None
     timebase: Timebase | None = None
 
-    def column(self, which: int) -> "Signal":
-        """One column alone."""
-        return dataclasses.replace(
-            self, values=self.values[:, which : which + 1], names=self.names[which : which + 1]
-        )
+    def columns(self, which: list[int]) -> "Signal":
+        """Some columns alone."""
+        values = self.values if len(which) == len(self.names) else self.values[:, which]
+        return dataclasses.replace(self, values=values, names=tuple(self.names[j] for j in which))
 
 
 def is_experiments(data: Any) -> bool:

@@ -43,7 +43,7 @@ def dp(
     model.require_open_loop("dp")
     if (linear := drawn.model.regression()) is None or linear.past_outputs:
         return rebuilt_region("DP", drawn)
-    if linear.dynamics and linear.dynamics.offset:
+    if linear.dynamics and linear.dynamics.offset == 1:
         linear = dataclasses.replace(
             linear,
             regressors=linear.centred(linear.regressors[:, :-1]),

@@ -156,7 +156,7 @@ def product_fields(drawn: Draw, terms: Sequence[Term], input_lags: int) -> dict[
     lags = itertools.product(enumerate(delays), range(input_lags))
     columns = [
         shifted(signal[:, j], first + lag, model.rows.ages())
-        if model.inputs is None
+        if signal is not model.inputs and signal is not model.reference
         else model.rows.lag(signal[:, j], first + lag)
         for (j, first), lag in lags
     ]

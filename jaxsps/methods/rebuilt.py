@@ -37,16 +37,16 @@ class Rebuilt(SearchedSet):
         model, tested, scale = self.equations, self.equations.tested, self.noise_scale
 
         def statistic(theta: Theta, outputs: Series, noise: Series) -> Scalar:
-            slopes = jax.jacfwd(model.recover)(theta, outputs) / scale
-            slopes = clip_overflow(jnp.nan_to_num(jnp.where(tested[:, None], slopes, 0)))
-            sums = jnp.where(tested, noise / scale, 0) @ slopes
+            slopes = jax.jacfwd(lambda at: model.cleaned(at, model.recover(at, outputs)))(theta)
+            slopes = clip_overflow(jnp.nan_to_num(slopes / scale))
+            sums = model.cleaned(theta, noise / scale) @ slopes
             return inverse_quadratic_form(list(slopes.T @ slopes), list(sums))
 
         def values(theta: Theta) -> tuple[Scalar, Array, Scalar]:
-            noise = model.recover(theta, model.outputs)
-            perturbed = jnp.where(tested, self.randomisation.apply(self.drawn[1:], noise), noise)
+            noise = model.cleaned(theta, recovered := model.recover(theta, model.outputs))
+            perturbed = self.randomisation.apply(self.drawn[1:], noise) + (recovered - noise)
             others = jax.vmap(lambda w: statistic(theta, model.simulate(theta, w), w))(perturbed)
-            energy = jnp.sum(jnp.where(tested, noise / scale, 0) ** 2)
+            energy = jnp.sum((noise / scale) ** 2)
             return statistic(theta, model.outputs, noise), others, energy
 
         first, others, energy = jax.vmap(values, out_axes=(0, 1, 0))(thetas)

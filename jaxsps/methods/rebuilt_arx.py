@@ -114,7 +114,7 @@ def _prepare(
 def rebuilt_arx(drawn: Draw, model: Regression) -> RebuiltArx:
     """The set of an ARX model."""
     assert model.dynamics is not None
-    permutes, offset = drawn.randomisation.keeps_constants, model.dynamics.offset
+    permutes, offset = drawn.randomisation.keeps_constants, model.dynamics.offset == 1
     fields = drawn.searched(2 + len(model.names) * permutes)
     equations = model.equations(drawn.rowwise.size)
     fields.update(_prepare(equations, drawn.rowwise, fields, model.past_outputs, offset))

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from jaxsps._backend.checks import one_of
+from jaxsps._backend.devices import require_memory
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.padding import empty_table, padded_size
 from jaxsps._backend.precision import is_traced, on_host_if_eager
 from jaxsps._backend.pytree import pytree, static
-from jaxsps._backend.types import Array, Count, Series
+from jaxsps._backend.types import Array, Columns, Count, Series
 from jaxsps.data.clock import Timebase
 from jaxsps.data.dynamics import Dynamics
 from jaxsps.data.record import Record
@@ -21,6 +23,7 @@ from jaxsps.data.rows import Rows
 from jaxsps.data.signals import Signal
 from jaxsps.models.design import Fit
 from jaxsps.models.equations import Equations
+from jaxsps.models.fitting import Weigh
 
 if TYPE_CHECKING:
     from jaxsps.models.regression import Regression
@@ -58,8 +61,9 @@ class Model(abc.ABC):
         names: the name of each parameter.
         rows: which samples the rows are.
         dynamics: orders and delays; None for `linear` and `custom`.
-        guarantee: "exact", or "approximate" after a dropped transient or a fitted noise filter.
+        guarantee: "exact", or "approximate" with a fitted initial state or noise spectrum.
         timebase: the sample time `dt`, and its `unit`.
+        samples: the length of the whole record.
     """
 
     outputs: Series
@@ -72,6 +76,7 @@ class Model(abc.ABC):
     dynamics: Dynamics | None = static()
     guarantee: Guarantee = static()
     timebase: Timebase = static()
+    samples: int = static()
 
     @abc.abstractmethod
     def equations(self, size: int) -> Equations:
@@ -114,6 +119,26 @@ class Model(abc.ABC):
     def regression(self) -> "Regression | None":
         """The model itself, if it is linear in θ."""
         return None
+
+    @abc.abstractmethod
+    def tangent(self) -> "Regression":
+        """The model as a regression: itself, or its linearisation at its estimate."""
+
+    @abc.abstractmethod
+    def simulated(self, theta: Array) -> tuple[Array, Array]:
+        """On the host, at each row: the measured output, and that of θ from the input alone."""
+
+    def in_time(self) -> "Model":
+        """The model whose rows are samples: itself, or the one that it was made from."""
+        return self
+
+    def refitted(self, weigh: Weigh) -> "Model":
+        """The model at its estimate under weights. A regression holds no estimate."""
+        return self
+
+    def as_noise(self, columns: Columns) -> Columns:
+        """What columns that are added to the model's equation make on the rows of `tangent`."""
+        return columns
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self.rows)} rows; {', '.join(self.names)})"
@@ -162,6 +187,7 @@ def record_fields(record: Record, rows: Rows) -> dict[str, Any]:
         "reference": _whole_record(record.get("reference")),
         "in_use": None if samples is None else jnp.sum(samples < record.length),
         "rows": rows,
+        "samples": len(record.y.values),
         "timebase": record.timebase,
     }
 
@@ -173,3 +199,23 @@ def parameter_names(names: Sequence[str] | None, default: tuple[str, ...]) -> tu
     if isinstance(names, str) or len(names) != len(default):
         raise InputError(f"names must list {len(default)} names, one a parameter, not {names!r}.")
     return tuple(map(str, names))
+
+
+def count_offsets(offset: Any, experiments: int) -> int:
+    """How many offsets a builder's `offset` asks for."""
+    if isinstance(offset, str):
+        one_of("offset", offset, ("each",))
+        return experiments
+    return int(bool(offset))
+
+
+def offset_columns(rows: Rows, lengths: Sequence[int], offsets: int) -> np.ndarray:
+    """The column of each offset: one for all the experiments, or one for each."""
+    if offsets <= 1:
+        return np.ones((len(rows), offsets))
+    require_memory(
+        8.0 * len(rows) * offsets, f"{offsets:,} offsets", "fit one for all", on_host=True
+    )
+    return 1.0 * (
+        np.repeat(np.arange(offsets), lengths)[rows.samples(), None] == np.arange(offsets)
+    )

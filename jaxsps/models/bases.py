@@ -1,6 +1,5 @@
 """Laguerre and Kautz models: regressions on orthonormal filters of the input."""
 
-import bisect
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -14,19 +13,11 @@ from jaxsps._backend.types import Array
 from jaxsps.data.dynamics import Dynamics, per_input
 from jaxsps.data.record import Record, read_record
 from jaxsps.data.rows import Rows
-from jaxsps.models.base import Guarantee, require_rows
-from jaxsps.models.basis_system import BasisSystem, system_of
+from jaxsps.models.base import count_offsets, require_rows
+from jaxsps.models.basis_system import basis_system
 from jaxsps.models.lags import dynamic_regression, usable_rows
 from jaxsps.models.regression import Regression
-
-_FORGOTTEN = 1e-3  # What is left of an unknown initial state in the first row that is kept.
-
-
-def _transient(transition: np.ndarray, most: int) -> int:
-    def forgotten(steps: int) -> bool:
-        return bool(np.linalg.norm(np.linalg.matrix_power(transition, steps + 1), 2) <= _FORGOTTEN)
-
-    return bisect.bisect_left(range(most), True, key=forgotten)
+from jaxsps.models.transients import Transients
 
 
 def _basis(
@@ -35,7 +26,7 @@ def _basis(
     pole: float | complex,
     delay: Any,
     extra: int,
-    offset: bool,
+    offset: Any,
     at_rest: bool,
 ) -> Regression:
     inputs, y, extra = record["u"], record.y, whole_number("extra", extra)
@@ -43,38 +34,45 @@ def _basis(
         per_input("order", order, inputs.names, 1),
         per_input("delay", delay, inputs.names, 0),
     )
-    dynamics = Dynamics(nb, delays, bool(offset), output=y.names[0], inputs=inputs.names, pole=pole)
-    columns, count, system = sum(nb) + dynamics.offset, max(nb) + extra, system_of(dynamics)
-    assert isinstance(system, BasisSystem)
-    require_rows(len(usable_rows(y, 0, columns, extra)), columns + extra, "columns")
-    transient = _transient(system.realisation(count)[0], max(y.lengths))
-    rows = usable_rows(y, 0 if at_rest else max(delays) + transient, columns, extra)
-
-    values, whole = inputs.values, Rows.after(0, y.lengths)
-    missing: Any = (
-        np.zeros(len(values), bool) if is_traced(values) else np.isnan(values).any(axis=1)
+    offsets, at_rest = count_offsets(offset, len(y.lengths)), bool(at_rest)
+    dynamics = Dynamics(
+        nb, delays, offsets, output=y.names[0], inputs=inputs.names, pole=pole, at_rest=at_rest
     )
-    # After a gap the filters restart, and their states are unknown for a transient.
-    starts = (whole.ages() == 0) | np.roll(missing, 1)
+    columns, count, system = sum(nb) + offsets, max(nb) + extra, basis_system(dynamics)
+    lead = max(delays) + (count - 1) * (pole == 0)
+    rows = usable_rows(y, 0 if at_rest else lead, columns, extra)
+    require_rows(len(rows), columns + extra, "columns")
+
+    values, ages = inputs.values, Rows.after(0, y.lengths).ages()
+    missing: Any = np.zeros(len(values), bool) if is_traced(values) else np.isnan(values).any(1)
+    # After a gap in the input the filters restart, from a state that is unknown.
+    starts = (ages == 0) | np.roll(missing, 1)
     first = np.maximum.accumulate(np.where(starts, np.arange(len(starts)), 0))
-    held = (whole.ages()[first] > 0) | (not at_rest)
+    unknown, ages = (ages[first] > 0) | (not at_rest), np.arange(len(first)) - first
     steady, states = system.basis_in_frequency(count, np.zeros(1)).real, []
     for signal in (np.nan_to_num(values) if missing.any() else values).T:
-        before = held * signal[first]
-        state = system.basis(count, signal - before, np.arange(len(first)) - first)
-        states.append(state if not held.any() else state + before[:, None] * steady)
+        before = unknown * signal[first]
+        state = system.basis(count, signal - before, ages)
+        states.append(state + before[:, None] * steady if unknown.any() else state)
     if missing.any():
-        unknown: Any = np.convolve(missing, np.ones(transient + 1))[: len(missing), None] > 0
-        states = [np.where(unknown, np.nan, state) for state in states]
+        states = [
+            np.where((missing | unknown & (ages < lead - max(delays)))[:, None], np.nan, x)
+            for x in states
+        ]
+        rows = rows.kept(rows.lag(~missing & ~(unknown & (ages < max(delays))), 0))
+    transients = None
+    if unknown.any() and pole != 0:
+        width = len(system.section) - 1
+        free = system.basis(width * -(-max(nb) // width), 1.0 * (unknown & (ages == 0)), ages)
+        run = np.unique(rows.lag(first, 0), return_inverse=True)[1]
+        transients = Transients(rows.lag(free, min(delays)), run, int(run[-1]) + 1)
 
     def term(which: int, k: int) -> Array:
         if k < 0:
             return rows.lag(values[:, which], delays[which] + k)
         return rows.lag(states[which][:, k], delays[which])
 
-    exact = pole == 0 or (at_rest and not missing.any())
-    guarantee = Guarantee.EXACT if exact else Guarantee.APPROXIMATE
-    return dynamic_regression(dynamics, extra, term, record, rows, guarantee)
+    return dynamic_regression(dynamics, extra, term, record, rows, transients)
 
 
 @public
@@ -86,7 +84,7 @@ def laguerre(
     *,
     delay: int | Sequence[int] = 1,
     extra: int = 1,
-    offset: bool = False,
+    offset: bool | str = False,
     at_rest: bool = False,
     gaps: str = "error",
     dt: float | None = None,
@@ -95,8 +93,8 @@ def laguerre(
     """y = Σ θₖ Lₖ(q) u + noise: few parameters for a slow, well-damped plant.
 
     Lₖ(q) = q^−delay · √(1 − p²)/(1 − p q⁻¹) · ((q⁻¹ − p)/(1 − p q⁻¹))^(k−1), so pole 0 is a FIR.
-    Regions are exact with `at_rest=True`. Otherwise the rows in the filters' transient are
-    dropped, and regions are approximate.
+    Regions are exact with `at_rest=True`. Otherwise the filters' initial state is fitted, outside
+    θ, and regions are approximate.
 
     Args:
         pole: p, real and inside (−1, 1); best near the plant's slowest pole.
@@ -127,7 +125,7 @@ def kautz(
     *,
     delay: int | Sequence[int] = 1,
     extra: int = 1,
-    offset: bool = False,
+    offset: bool | str = False,
     at_rest: bool = False,
     gaps: str = "error",
     dt: float | None = None,

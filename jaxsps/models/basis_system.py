@@ -1,5 +1,6 @@
 """The linear system of a Laguerre or Kautz model."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from jaxsps._backend.precision import namespace
 from jaxsps._backend.pytree import pytree
 from jaxsps._backend.types import Array, Columns, Series, Theta
 from jaxsps.data.dynamics import Dynamics
-from jaxsps.models.transfer import PolynomialSystem, lag_responses
+from jaxsps.models.transfer import LinearSystem, PolynomialSystem, lag_responses
 
 
 def _section(pole: float | complex) -> np.ndarray:
@@ -95,8 +96,13 @@ class BasisSystem(PolynomialSystem):
         return control.ss([], [], [], np.ones((1, len(parts))), dt) * control.append(*parts)
 
 
-def system_of(dynamics: Dynamics) -> PolynomialSystem:
-    """The linear system of a model's structure."""
-    if dynamics.pole is None:
-        return PolynomialSystem(dynamics.orders)
+def basis_system(dynamics: Dynamics) -> BasisSystem:
+    """The linear system of a model with a basis pole."""
+    assert dynamics.pole is not None
     return BasisSystem(dynamics.orders, _section(dynamics.pole))
+
+
+@functools.singledispatch
+def system_of(dynamics: Dynamics) -> LinearSystem:
+    """The linear system of a model's structure."""
+    return PolynomialSystem(dynamics.orders) if dynamics.pole is None else basis_system(dynamics)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
@@ -39,6 +40,10 @@ class CustomEquations(Invertible):
     def simulate(self, theta: Array, noise: Series) -> Series:
         return self.output_map(theta, noise)
 
+    # The user's functions run only compiled.
+    linearised = kernel()(Invertible.linearised)
+    noise_free = kernel()(Invertible.noise_free)
+
 
 @pytree
 class Custom(Nonlinear):
@@ -57,8 +62,8 @@ class Custom(Nonlinear):
 def _fitted(model: CustomEquations) -> tuple[Search, Scalar, checkify.Error]:
     """The search's outcome, how far the maps are from inverses, and any stray index."""
     stray = checkify.checkify(model.noise, checkify.index_checks)(model.estimate)[0]
-    found = minimise_squares(model.noise, model.estimate)
-    rebuilt = model.simulate(found.theta, model.recover(found.theta, model.outputs))
+    found = minimise_squares(model.noise, jax.jacfwd(model.noise), model.estimate)
+    rebuilt = model.simulate(found.point, model.recover(found.point, model.outputs))
     error = safe_norm(rebuilt - model.outputs) / jnp.maximum(safe_norm(model.outputs), 1e-300)
     return found, error, stray
 

@@ -10,9 +10,9 @@ from jaxtyping import Float
 
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
-from jaxsps._backend.least_squares import streamed_factor
+from jaxsps._backend.least_squares import streamed_factor, triangular_factor
 from jaxsps._backend.linalg import invert_triangle, qr_triangle, safe_norm
-from jaxsps._backend.precision import EPSILON, is_traced
+from jaxsps._backend.precision import EPSILON, is_traced, namespace
 from jaxsps._backend.types import Array, Columns, Count, Scalar, Series, Theta
 
 WORST_CONDITION = 1e11
@@ -58,11 +58,31 @@ class Design(NamedTuple):
         """The number of columns."""
         return max(self.tested, self.own.stop) + 1
 
+    @property
+    def _parts(self) -> list[Array]:
+        return [
+            *self._tested,
+            *[self.regressors] * (self.instruments is not None),
+            self.outputs[:, None],
+        ]
+
+    def table(self) -> np.ndarray:
+        """On the host: all the columns."""
+        return np.hstack(self._parts)
+
     def window(self, start: Any, count: int) -> Array:
-        """`count` rows from `start`, transposed."""
-        parts = self._tested + [self.regressors] * (self.instruments is not None)
-        parts.append(self.outputs[:, None])
-        return jnp.concatenate([jax.lax.dynamic_slice_in_dim(x, start, count).T for x in parts])
+        """In a kernel: `count` rows from `start`, transposed."""
+        return jnp.concatenate(
+            [jax.lax.dynamic_slice_in_dim(x, start, count).T for x in self._parts]
+        )
+
+    def whitened(self, rows: Array, fit: "Fit") -> Array:
+        """Transposed rows, with the columns that a fit covers orthonormal, and its residual last."""
+        fitted, own = len(fit.to_basis), rows[self.own]
+        apart = [] if self.instruments is None else [fit.to_theta.T @ own]
+        error = (rows[-1] - fit.estimate @ own) / fit.noise_scale
+        parts = [fit.to_basis.T @ rows[:fitted], rows[fitted : self.tested], *apart, error[None]]
+        return namespace(parts).concatenate(parts)
 
 
 class Fit(NamedTuple):
@@ -92,10 +112,11 @@ class Fit(NamedTuple):
 
 def _safe_inverse(factor: Array, norms: Array) -> tuple[Array, Array]:
     """The inverse of a triangle, and the same for columns of unit norm, even with zero pivots."""
-    norms = jnp.where(norms > 0, norms, 1)
+    xp = namespace(factor)
+    norms = xp.where(norms > 0, norms, 1)
     scaled = factor / norms
-    vanishing = np.eye(len(norms), dtype=bool) & (jnp.abs(scaled) < EPSILON)
-    inverse = invert_triangle(jnp.where(vanishing, EPSILON, scaled))
+    vanishing = np.eye(len(norms), dtype=bool) & (xp.abs(scaled) < EPSILON)
+    inverse = invert_triangle(xp.where(vanishing, EPSILON, scaled))
     return inverse / norms[:, None], inverse
 
 
@@ -104,11 +125,8 @@ def rounding_floor(precision: Array, sizes: Array) -> Array:
     return (precision + 1024 * EPSILON) @ sizes
 
 
-@kernel()
-def fit_design(table: Design) -> Fit:
-    """The least-squares or instrumental-variable fit."""
-    (n, d), p, own = table.regressors.shape, table.tested, table.own
-    factor = streamed_factor(table.window, n, table.width)
+def _fit(table: Design, factor: Array) -> Fit:
+    xp, d, p, own = namespace(factor), table.regressors.shape[1], table.tested, table.own
     norms = safe_norm(factor)
     to_basis, inverse = _safe_inverse(factor[:p, :p], norms[:p])
     if table.instruments is None:
@@ -116,14 +134,26 @@ def fit_design(table: Design) -> Fit:
     else:
         reduced = qr_triangle(factor[:p, p:].T)[:d]
         to_theta, own_inverse = _safe_inverse(reduced[:, :d], norms[own])
-        inverse = jax.scipy.linalg.block_diag(inverse, own_inverse)
+        inverse = xp.block([[inverse, np.zeros((p, d))], [np.zeros((d, p)), own_inverse]])
     estimate = to_theta @ reduced[:, -1]
-    sizes = jnp.append(norms[own] * jnp.abs(estimate), norms[-1])
-    size = jnp.sum(sizes)
+    sizes = xp.append(norms[own] * xp.abs(estimate), norms[-1])
+    size = xp.sum(sizes)
     residual = safe_norm(factor[:, -1] - factor[:, own] @ estimate)
-    floor = jnp.where(size > 0, rounding_floor(table.precision, sizes), EPSILON)
-    scale = jnp.maximum(residual / jnp.sqrt(table.rows), floor)
+    floor = xp.where(size > 0, rounding_floor(table.precision, sizes), EPSILON)
+    scale = xp.maximum(residual / xp.sqrt(table.rows), floor)
     return Fit(estimate, reduced[:, :d], to_theta, to_basis, inverse, residual, size, floor, scale)
+
+
+@kernel()
+def fit_design(table: Design) -> Fit:
+    """The least-squares or instrumental-variable fit."""
+    return _fit(table, streamed_factor(table.window, len(table.outputs), table.width))
+
+
+def fit_on_host(table: Design) -> Fit:
+    """The same in NumPy, which compiles nothing."""
+    with np.errstate(all="ignore"):
+        return _fit(table, triangular_factor(table.table()))
 
 
 def require_independent(

@@ -2,18 +2,23 @@
 
 import abc
 import dataclasses
-from typing import ClassVar, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxsps._backend.filters import Ages
 from jaxsps._backend.padding import pad_rows
+from jaxsps._backend.precision import namespace
 from jaxsps._backend.pytree import pytree
 from jaxsps._backend.types import Array, Columns, Series, Theta
 from jaxsps.models.design import Design, Fit, fit_design
+from jaxsps.models.fitting import Search, Weigh, minimise_squares
 from jaxsps.models.offset_curve import OffsetCurve
+from jaxsps.models.transients import Transients
 
 
 @pytree
@@ -93,11 +98,47 @@ class Invertible(Equations):
             self, **{k: pad_rows(getattr(self, k), size) for k in self.by_row}
         )
 
+    def transients(self, theta: Array) -> Transients | None:
+        """The free responses, if the initial state is unknown."""
+        return None
+
+    def first_lags(self) -> Sequence[int]:
+        """The first lag of each input, if that is estimated."""
+        return ()
+
+    def as_noise(self, theta: Array, columns: Columns) -> Columns:
+        """Columns through the inverse of the noise model."""
+        return columns
+
+    def cleaned(self, theta: Array, values: Float[Array, "n ..."]) -> Array:
+        """Recovered noise without the untested rows, and less its fit by the free responses."""
+        kept = namespace(self.tested, values).where(self.tested, values.T, 0).T
+        return kept if (free := self.transients(theta)) is None else free.removed(kept)
+
     def noise(self, theta: Array) -> Series:
-        return jnp.where(self.tested, self.recover(theta, self.outputs), 0)
+        return self.cleaned(theta, self.recover(theta, self.outputs))
+
+    def noise_free(self, theta: Array) -> Series:
+        """The output from the input and the fitted initial state alone."""
+        recovered = self.recover(theta, self.outputs)
+        return self.simulate(theta, recovered - self.cleaned(theta, recovered))
+
+    def linearised(self, theta: Array) -> tuple[Series, Columns]:
+        """The noise, and minus its Jacobian."""
+        return self.noise(theta), -jax.jacfwd(self.noise)(theta)
+
+    def refitted(self, weigh: Weigh) -> Search:
+        """On the host: the search from the estimate, with the noise weighted."""
+
+        def part(which: int) -> Callable[[Any], Array]:
+            return lambda theta: (1 - 2 * which) * weigh(np.asarray(self.linearised(theta)[which]))
+
+        with np.errstate(all="ignore"):
+            return minimise_squares(part(0), part(1), self.estimate, 1e-8)
 
     def fit(self) -> Fit:
-        slopes = -jax.jacfwd(self.noise)(self.estimate)
-        outputs = self.noise(self.estimate) + slopes @ self.estimate
-        design = Design(slopes, outputs, self.precision, jnp.sum(self.tested))
+        noise, slopes = self.linearised(self.estimate)
+        design = Design(
+            slopes, noise + slopes @ self.estimate, self.precision, jnp.sum(self.tested)
+        )
         return fit_design(design)._replace(estimate=self.estimate)

@@ -9,10 +9,11 @@ import numpy as np
 
 from jaxsps._backend.devices import require_memory
 from jaxsps._backend.filters import recurse, shifted, stabilised
-from jaxsps._backend.least_squares import least_squares, triangular_factor
+from jaxsps._backend.least_squares import least_squares, orthonormalised, triangular_factor
 from jaxsps._backend.linalg import safe_norm, unit_columns
 from jaxsps._backend.precision import namespace
 from jaxsps._backend.types import Array, Columns
+from jaxsps.models.base import Guarantee
 from jaxsps.models.regression import Regression, only_first
 
 _TRAINING_SHARES = (0.15, 0.25, 0.35, 0.5)
@@ -21,17 +22,26 @@ _RIDGE = 1e-13
 _LEAST_PIVOT = 1e-6
 
 
-def with_instruments(model: Regression) -> Regression:
-    """The model, with instruments made for it if it needs some and has none."""
+def with_instruments(model: Regression, exact: bool = True) -> Regression:
+    """The model, with instruments made for it if it needs some and has none.
+
+    Those that keep a region `exact` are fitted to a first part of the rows. Otherwise all the rows
+    serve, which makes them stronger, above all where the input switches seldom.
+    """
     if model.instruments is not None or not model.regressors_hold_noise:
         return model
     (n, d), s = model.regressors.shape, model.extra.shape[1]
     job = f"Making instruments of {n:,} rows and {d + s:,} columns"
     require_memory(56 * n * (d + s + 2), job, "use fewer rows or parameters")
     with np.errstate(all="ignore"):
-        both = _in_open_loop(model) if model.reference is None else _in_closed_loop(model)
+        both = (_in_open_loop if model.reference is None else _in_closed_loop)(model, exact)
     both = only_first(both, model.in_use)
-    return dataclasses.replace(model, instruments=both[:, :d], extra=both[:, d:])
+    made = dataclasses.replace(model, instruments=both[:, :d], extra=both[:, d:])
+    return (
+        made
+        if exact
+        else dataclasses.replace(made, guarantee=Guarantee.APPROXIMATE, source=model.in_time())
+    )
 
 
 def _input_lags(model: Regression, first: int, count: int) -> Columns:
@@ -87,7 +97,7 @@ def _split_fit(
     return jnp.where(split > 0, jnp.where(rows < split, 0, predict(rows < split)), fallback())
 
 
-def _in_open_loop(model: Regression) -> Columns:
+def _in_open_loop(model: Regression, exact: bool) -> Columns:
     """Past outputs simulated from the input alone, then the input's own columns and extra ones."""
     dynamics, xp = model.dynamics, namespace(model)
     assert dynamics is not None
@@ -95,8 +105,11 @@ def _in_open_loop(model: Regression) -> Columns:
     measured, driving = model.regressors[:, :na], model.regressors[:, na:]
     known = namespace(driving, model.extra).hstack([driving, model.extra])
 
-    def simulate(training: Array) -> Columns:
-        theta = least_squares(model.regressors * training, model.outputs * training[:, 0], _RIDGE)
+    def simulate(training: Array, earlier: Array | None = None) -> Columns:
+        table = xp.column_stack([model.regressors, model.outputs]) * training
+        if earlier is not None:
+            table = orthonormalised(earlier[:, : len(model.names)]).T @ table
+        theta = least_squares(table[:, :-1], table[:, -1], _RIDGE)
         drive, feedback = driving @ theta[na:], stabilised(theta[:na])
         # An experiment that is not at rest starts in balance: from its measured output, a gain
         # fitted at another level would give a transient that swamps the instrument.
@@ -116,10 +129,18 @@ def _in_open_loop(model: Regression) -> Columns:
         extra = xp.where(early, model.extra, lags[:, na:])
         return xp.hstack([_smoothed(model, lags[:, :na]), driving, extra])
 
+    if not exact:
+        # Noise on the output biases least squares, so the first instruments refit the model.
+        every = np.ones((len(places), 1), bool)
+        refined = only_first(
+            simulate(every, only_first(simulate(every), model.in_use)), model.in_use
+        )
+        usable = _has_full_rank(refined[:, : len(model.names)])
+        return refined if xp is np and usable else xp.where(usable, refined, smooth())
     return _split_fit(model, known, 3 * (len(model.names) + s), simulate, smooth)
 
 
-def _in_closed_loop(model: Regression) -> Columns:
+def _in_closed_loop(model: Regression, exact: bool) -> Columns:
     """The columns regressed on lags of the reference."""
     dynamics, xp = model.dynamics, namespace(model)
     assert dynamics is not None
@@ -128,10 +149,16 @@ def _in_closed_loop(model: Regression) -> Columns:
     count = max(moving + s, min(_REFERENCE_LAGS, int(_TRAINING_SHARES[0] * n) // 4))
     lags, constant = _input_lags(model, min(dynamics.delay), count), model.regressors[:, moving:]
     design, targets = xp.hstack([lags, constant]), xp.hstack([model.regressors, model.extra])
+
+    def regress(training: Any) -> Columns:
+        return design @ least_squares(design * training, targets * training, _RIDGE)
+
+    if not exact and n > 3 * design.shape[1]:
+        return regress(1.0)
     return _split_fit(
         model,
         design,
         3 * design.shape[1],
-        lambda training: design @ least_squares(design * training, targets * training, _RIDGE),
+        regress,
         lambda: xp.hstack([lags[:, :moving], constant, lags[:, moving : moving + s]]),
     )

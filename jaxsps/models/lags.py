@@ -1,5 +1,6 @@
 """FIR and ARX models: regressions on lagged signals."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,14 +10,15 @@ import numpy as np
 from jaxsps._backend.checks import whole_number
 from jaxsps._backend.devices import require_memory
 from jaxsps._backend.padding import empty_table
-from jaxsps._backend.precision import is_traced, public
+from jaxsps._backend.precision import is_traced, namespace, public
 from jaxsps._backend.types import Array
 from jaxsps.data.dynamics import Dynamics, per_input
 from jaxsps.data.record import Record, read_record
 from jaxsps.data.rows import Rows
 from jaxsps.data.signals import Signal
-from jaxsps.models.base import Guarantee, require_rows
+from jaxsps.models.base import Guarantee, count_offsets, offset_columns, require_rows
 from jaxsps.models.regression import Regression, assemble
+from jaxsps.models.transients import Transients
 
 _ROWS_AT_ONCE = 4096
 
@@ -40,7 +42,7 @@ def dynamic_regression(
     term: Callable[[int, int], Array],
     record: Record,
     rows: Rows,
-    guarantee: Guarantee = Guarantee.EXACT,
+    transients: Transients | None = None,
 ) -> Regression:
     """The regression whose column for one term of one input is `term(input, term)`."""
 
@@ -56,7 +58,7 @@ def dynamic_regression(
 
     columns = [rows.lag(record.y.values[:, 0], lag + 1) for lag in range(dynamics.na)]
     columns += [term(which, k) for which, nb in enumerate(dynamics.nb) for k in range(nb)]
-    columns += [np.broadcast_to(1.0, len(rows))] * dynamics.offset
+    columns += list(offset_columns(rows, record.y.lengths, dynamics.offset).T)
     terms = dynamics.extra_terms(extra)
     return assemble(
         record,
@@ -67,7 +69,8 @@ def dynamic_regression(
         names=dynamics.names,
         extra_names=tuple(dynamics.term_name(*which) for which in terms),
         extra_lags=extra,
-        guarantee=guarantee,
+        transients=transients,
+        guarantee=Guarantee.APPROXIMATE if transients else Guarantee.EXACT,
     )
 
 
@@ -77,13 +80,30 @@ def _lagged(
     orders: tuple[str, Any],
     delay: Any,
     extra: int,
-    offset: bool,
+    offset: Any,
     at_rest: bool,
+    others: Signal | None = None,
 ) -> Regression:
     inputs, y, extra = record["u"], record.y, whole_number("extra", extra)
     nb, delays = per_input(*orders, inputs.names, 1), per_input("delay", delay, inputs.names, 0)
+    na, coupled = whole_number("na", na), len(others.names) if others and na else 0
+    if others and coupled:
+        # The other outputs hold noise, so the inputs serve as a closed loop's reference does.
+        values = namespace(inputs.values, others.values).hstack([inputs.values, others.values])
+        signals = {"reference": inputs, **record.signals}
+        inputs = dataclasses.replace(inputs, values=values, names=inputs.names + others.names)
+        record = dataclasses.replace(record, signals={**signals, "u": inputs})
+        nb, delays = nb + (na,) * coupled, delays + (1,) * coupled
+    offsets = count_offsets(offset, len(y.lengths))
     dynamics = Dynamics(
-        nb, delays, bool(offset), whole_number("na", na), output=y.names[0], inputs=inputs.names
+        nb,
+        delays,
+        offsets,
+        na,
+        output=y.names[0],
+        inputs=inputs.names,
+        at_rest=bool(at_rest),
+        coupled=coupled,
     )
     lead = max(dynamics.na, *(first + count + extra - 1 for first, count in zip(delays, nb)))
     rows = usable_rows(y, 0 if at_rest else lead, dynamics.na + sum(nb) + dynamics.offset, extra)
@@ -102,7 +122,7 @@ def fir(
     *,
     delay: int | Sequence[int] = 1,
     extra: int = 1,
-    offset: bool = False,
+    offset: bool | str = False,
     at_rest: bool = False,
     gaps: str = "error",
     dt: float | None = None,
@@ -118,7 +138,7 @@ def fir(
         delay: the lag of the first tap (MATLAB's `nk`), for all inputs or for each. It may be 0.
         extra: how many further lags UD-SPS examines (the paper's s). With a delay above 1 it
             also examines the lag before the first.
-        offset: add a constant term, as the last parameter.
+        offset: add a constant term, as the last parameter. "each" gives each experiment its own.
         at_rest: the signals were zero before the record. Otherwise the rows whose lags fall
             before it are dropped.
         gaps: "error" names the first lost sample: a NaN, text, an error code, or a step that the
@@ -152,7 +172,7 @@ def arx(
     *,
     delay: int | Sequence[int] = 1,
     extra: int = 1,
-    offset: bool = False,
+    offset: bool | str = False,
     at_rest: bool = False,
     reference: Any = None,
     gaps: str = "error",
@@ -167,14 +187,14 @@ def arx(
         reference: the set point of a closed loop, independent of the noise. Always pass it when
             u came from feedback: it then replaces u in instruments and correlations.
 
-    The other arguments, and the result, are those of `fir`.
+    With several outputs, each model also takes `na` lags of the other outputs, after the inputs'
+    terms. The other arguments, and the result, are those of `fir`.
 
     Example:
         >>> jaxsps.arx(u, y, na=1, nb=2).names
         ('y[t-1]', 'u[t-1]', 'u[t-2]')
     """
-    return (
-        read_record(y, {"u": u, "reference": reference}, gaps, dt)
-        .first(length)
-        .for_each_output(lambda one: _lagged(one, na, ("nb", nb), delay, extra, offset, at_rest))
+    record = read_record(y, {"u": u, "reference": reference}, gaps, dt).first(length)
+    return record.for_each_output(
+        lambda one: _lagged(one, na, ("nb", nb), delay, extra, offset, at_rest, one.get("others"))
     )

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from jaxsps._backend.pytree import pytree, static
+from jaxsps._backend.pytree import pytree
 from jaxsps._backend.types import Array
-from jaxsps.data.dynamics import Orders
+from jaxsps.models.transfer import LinearSystem
 
 
 @pytree
@@ -15,14 +15,10 @@ class OffsetCurve:
     Far from zero input the good fits lie very close to that curve, so searches must follow it.
     """
 
-    levels: Float[Array, " inputs"]
-    orders: Orders = static()
+    levels: Float[Array, "offsets inputs"]
+    system: LinearSystem
 
     def shift(self, thetas: Array) -> Array:
         """For θ of shape (…, d), the change in θ that cancels the steady response."""
-        form = self.orders
-        steady = sum(
-            level * thetas[..., form.b(j)].sum(-1) / (1 - thetas[..., form.f(j)].sum(-1))
-            for j, level in enumerate(self.levels)
-        )
-        return jnp.zeros_like(thetas).at[..., -1].set(-steady)
+        steady = self.system.gains(thetas) @ self.levels.T
+        return jnp.zeros_like(thetas).at[..., -len(self.levels) :].set(-steady)

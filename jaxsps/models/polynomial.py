@@ -4,172 +4,172 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from jaxsps._backend.checks import whole_number
 from jaxsps._backend.filters import recurse, shifted, stabilised, taps
-from jaxsps._backend.kernels import kernel
 from jaxsps._backend.least_squares import least_squares
-from jaxsps._backend.padding import padded_size
-from jaxsps._backend.precision import namespace, on_host_if_eager, public
+from jaxsps._backend.precision import namespace, public
 from jaxsps._backend.pytree import pytree, static
-from jaxsps._backend.types import Array, Count, Series
+from jaxsps._backend.types import Array, Columns, Count, Series, Theta
 from jaxsps.data.dynamics import Dynamics, Orders, per_input
 from jaxsps.data.record import Record, read_record
-from jaxsps.data.rows import Rows, Run
-from jaxsps.models.base import Guarantee, record_fields
-from jaxsps.models.equations import Invertible
-from jaxsps.models.fitting import Search, minimise_squares
-from jaxsps.models.nonlinear import Nonlinear, require_room_to_fit
+from jaxsps.data.rows import Rows
+from jaxsps.models.base import count_offsets, require_rows
+from jaxsps.models.nonlinear import Nonlinear
 from jaxsps.models.offset_curve import OffsetCurve
+from jaxsps.models.separable import Separable, fitted_model, separable_fields, unbroken_runs
+from jaxsps.models.transfer import PolynomialSystem
 
-_FORGOTTEN = 1e-3
-_LONGEST_TRANSIENT = 1 / 3
+_TRIAL_POLES = (0.0, 0.5, 0.8, 0.95, 0.99, 0.998)
+_REWEIGHTINGS = 4
 
 
 @pytree
-class PolynomialEquations(Invertible):
-    """A y = Σ (B/F) u + offset + (C/D) e.
+class PolynomialEquations(Separable):
+    """A y = Σ (B/F) u + offset + (C/D) e. Its shape is (c, d, f).
 
     Attributes:
         before: the output and then the inputs before each row's run: zero, or steady.
+        lead: how many rows of a run have lags that fall before it.
     """
 
-    inputs: Float[Array, "n inputs"]
     before: Float[Array, "n inputs+1"]
+    lead: Count
     orders: Orders = static()
-    at_rest: bool = static()
 
-    by_row: ClassVar[tuple[str, ...]] = (*Invertible.by_row, "inputs", "before")
+    by_row: ClassVar[tuple[str, ...]] = (*Separable.by_row, "before")
 
     def offset_curve(self) -> OffsetCurve | None:
         if not (self.orders.offset and any(self.orders.nf)):
             return None
-        return OffsetCurve(self.tested @ self.inputs / jnp.sum(self.tested), self.orders)
+        rows = self.constants.T * self.tested
+        # The offsets enter before A does, so the gains here are those of B/F alone.
+        system = PolynomialSystem(self.orders, without_a=True)
+        return OffsetCurve(
+            rows @ self.inputs / jnp.maximum(jnp.sum(rows, 1, keepdims=True), 1), system
+        )
 
-    def _drive(self, theta: Array) -> Array:
+    def _lags(self, signal: Series, before: Series, first: int, count: int) -> list[Array]:
+        return [before + shifted(signal - before, first + k, self.ages) for k in range(count)]
+
+    def _through_f(self, theta: Array, which: int) -> tuple[Series, Series]:
+        """An input through its 1/F, and the value that this had before the run."""
+        f, before = theta[self.orders.f(which)], self.before[:, 1 + which]
+        steady = before if self.at_rest else before / (1 - f.sum())
+        return steady + recurse(f, self.inputs[:, which] - before, self.ages), steady
+
+    def _drive(self, theta: Array) -> Series:
         """Σ (B/F) u + offset − A(1) y_before, which drives y − y_before."""
-        form, ages = self.orders, self.ages
-        drive = (jnp.sum(theta[form.a]) - 1) * self.before[:, 0] + form.offset * theta[-1]
-        for which, signal in enumerate(self.inputs.T):
-            b, f, before = theta[form.b(which)], theta[form.f(which)], self.before[:, 1 + which]
-            drive += recurse(f, taps(b, signal - before, form.delay[which], ages), ages)
-            if not self.at_rest:
-                drive += before * jnp.sum(b) / (1 - jnp.sum(f))
+        form = self.orders
+        drive = (theta[form.a].sum() - 1) * self.before[:, 0] + self.constants @ theta[form.offsets]
+        for which, delay in enumerate(form.delay):
+            b, (signal, steady) = theta[form.b(which)], self._through_f(theta, which)
+            drive = drive + taps(b, signal - steady, delay, self.ages) + b.sum() * steady
         return drive
 
+    def as_noise(self, theta: Array, columns: Any) -> Any:
+        coloured = columns - taps(theta[self.orders.d], columns, 1, self.ages)
+        return recurse(-theta[self.orders.c], coloured, self.ages)
+
     def recover(self, theta: Array, outputs: Series) -> Series:
-        form, ages = self.orders, self.ages
         change = outputs - self.before[:, 0]
-        coloured = change - taps(theta[form.a], change, 1, ages) - self._drive(theta)
-        return recurse(-theta[form.c], coloured - taps(theta[form.d], coloured, 1, ages), ages)
+        return self.as_noise(
+            theta, change - taps(theta[self.orders.a], change, 1, self.ages) - self._drive(theta)
+        )
 
     def simulate(self, theta: Array, noise: Series) -> Series:
         form, ages = self.orders, self.ages
         coloured = recurse(theta[form.d], noise + taps(theta[form.c], noise, 1, ages), ages)
-        change = recurse(theta[form.a], coloured + self._drive(theta), ages)
-        return change + self.before[:, 0]
+        return recurse(theta[form.a], coloured + self._drive(theta), ages) + self.before[:, 0]
+
+    def _feedbacks(self, theta: Array) -> list[Array]:
+        """The coefficients of 1/C and of each 1/F, as `recurse` takes them."""
+        return [
+            -theta[self.orders.c],
+            *(theta[self.orders.f(j)] for j in range(len(self.orders.nf))),
+        ]
+
+    def linear_part(self, shape: Array) -> Columns:
+        form = self.orders
+        theta = self.theta_of(shape, np.zeros(form.c.start + form.offset))
+        columns = self._lags(self.outputs, self.before[:, 0], 1, form.na)
+        for which, (nb, delay) in enumerate(zip(form.nb, form.delay)):
+            columns += self._lags(*self._through_f(theta, which), delay, nb)
+        table = namespace(self, shape).stack([*columns, *self.constants.T, self.outputs])
+        return self.as_noise(theta, table.T)
+
+    def theta_of(self, shape: Array, linear: Array) -> Theta:
+        xp, first = namespace(shape, linear), self.orders.c.start
+        c, *each_f = map(
+            stabilised, self._feedbacks(theta := xp.concatenate([linear[:first], shape]))
+        )
+        return xp.concatenate([linear[:first], -c, theta[self.orders.d], *each_f, linear[first:]])
+
+    def shape_of(self, theta: Theta) -> Array:
+        return theta[self.orders.c.start : self.orders.offsets.start]
+
+    def starts(self) -> Array:
+        """Real poles from fast to slow; an ARX fit; and the fit of Steiglitz and McBride."""
+        form, xp, order = self.orders, namespace(self), max(self.orders.nf)
+        noise_model = np.zeros(form.nc + form.nd)
+        if order == 0:
+            return noise_model[None]
+        trials = [
+            [-np.poly(p**2.0 ** np.arange(nf))[1:] for nf in form.nf if nf] for p in _TRIAL_POLES
+        ]
+        columns = self._lags(self.outputs, self.before[:, 0], 1, order)
+        for which, (nb, delay) in enumerate(zip(form.nb, form.delay)):
+            columns += self._lags(self.inputs[:, which], self.before[:, 1 + which], delay, nb)
+        table, f = xp.stack([*columns, *self.constants.T, self.outputs]).T, np.zeros(order)
+        for done in range(_REWEIGHTINGS + 1):
+            filtered = recurse(f, table * self.tested[:, None], self.ages) * self.tested[:, None]
+            f = stabilised(least_squares(filtered[:, :-1], filtered[:, -1], 1e-13)[:order])
+            trials += [[f[:nf] for nf in form.nf]] * (done in (0, _REWEIGHTINGS))
+        return xp.stack([xp.concatenate([noise_model, *each_f]) for each_f in trials])
+
+    def free_responses(self, theta: Theta) -> list[Array]:
+        responses, pulse = [], 1.0 * (self.ages == self.lead)
+        for feedback in self._feedbacks(theta):
+            response = recurse(feedback, pulse, self.ages)
+            # Differences span the same space as lags, and stay apart for slow poles.
+            for _ in range(len(feedback)):
+                responses.append(response)
+                response = response - shifted(response, 1, self.ages)
+        return responses
+
+    def steps(self, theta: Theta) -> Theta:
+        xp, shape = namespace(theta), self.shape_of(np.arange(len(theta), dtype=float))
+        nearest = xp.min(xp.abs(xp.stack([1 - f.sum() for f in self._feedbacks(theta)])))
+        small = 1e-4 * xp.clip(nearest, 1e-6, 0.1)
+        return xp.where(np.isin(np.arange(len(theta)), shape), small, xp.maximum(xp.abs(theta), 1))
 
 
-def _starting_points(model: PolynomialEquations) -> Array:
-    """Least-squares ARX fits, with the poles given to A alone, or to each F."""
-    form, ages = model.orders, model.ages
-    driving = [
-        shifted(model.inputs[:, which], delay + k, ages)
-        for which, delay in enumerate(form.delay)
-        for k in range(form.nb[which])
-    ] + [jnp.ones(len(ages))] * form.offset
-    starts = []
-    for poles in sorted({form.na, max(form.na, *form.nf)}):
-        past = [shifted(model.outputs, lag + 1, ages) for lag in range(poles)]
-        columns = jnp.stack(past + driving, 1) * model.tested[:, None]
-        fit = least_squares(columns, model.outputs * model.tested, 1e-13)
-        theta = jnp.zeros_like(model.estimate)
-        theta = theta.at[form.na : form.c.start].set(fit[poles : poles + sum(form.nb)])
-        if poles == form.na:
-            theta = theta.at[form.a].set(fit[:poles])
-        else:
-            for which, nf in enumerate(form.nf):
-                theta = theta.at[form.f(which)].set(stabilised(fit[:nf]))
-        # Along an offset curve the last entry is the joint effect of the offset and the inputs.
-        steady = (1 - jnp.sum(theta[form.a])) * jnp.mean(model.outputs, where=model.tested)
-        starts.append(theta.at[-1].add(form.offset * (steady if any(form.nf) else fit[-1])))
-    return jnp.stack(starts)
-
-
-def _transient(model: PolynomialEquations, theta: Array) -> Array:
-    """How many samples the filters 1/C and 1/F take to forget their start."""
-    form, time = model.orders, np.arange(len(model.ages))
-    feedbacks = [-theta[form.c], *(theta[form.f(which)] for which in range(len(form.nf)))]
-    pulse = jnp.asarray(time == 0, theta.dtype)
-    echo = jnp.abs(jnp.stack([recurse(feedback, pulse, time) for feedback in feedbacks]))
-    longest = jnp.floor(_LONGEST_TRANSIENT * (jnp.max(model.ages * model.tested) + 1))
-    return jnp.max(jnp.where((echo <= _FORGOTTEN) | (time >= longest), 0, time))
-
-
-@kernel()
-def _fitted(model: PolynomialEquations, lead: Count) -> tuple[Search, Array]:
-    """The best search and the tested rows. A second round leaves out the first's transient."""
-    curve = model.offset_curve()
-
-    def bent(point: Array) -> Array:
-        return point if curve is None else point + curve.shift(point)
-
-    def fit(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Search]:
-        starts, tested = state
-        noise = dataclasses.replace(model, tested=tested).noise
-        found = jax.lax.map(lambda x: minimise_squares(lambda z: noise(bent(z)), x), starts)
-        best = jax.tree.map(lambda x: x[jnp.argmin(found.size)], found)
-        if not model.at_rest:
-            tested = model.tested & (model.ages >= lead + _transient(model, bent(best.theta)))
-        return (found.theta, tested), best._replace(theta=bent(best.theta))
-
-    state = (_starting_points(model), model.tested)
-    (_, tested), rounds = jax.lax.scan(fit, state, length=1 if model.at_rest else 2)
-    return jax.tree.map(lambda x: x[-1], rounds), tested
-
-
-def _polynomial(record: Record, form: Dynamics, at_rest: bool) -> Nonlinear:
-    inputs, y = record["u"], record.y
-    rows = whole = Rows.after(0, y.lengths)
-    if record.drop:
-        kept = rows.kept(np.isfinite(np.sum(inputs.values + y.values, axis=1)))
-        rows = Rows(tuple(Run(run.start, run.start, run.stop) for run in kept.runs))
-    at_rest = bool(at_rest) and rows == whole
+def _polynomial(record: Record, form: Dynamics) -> Nonlinear:
+    # An output-error model runs on through a gap in the output.
+    rows = unbroken_runs(record, form.na + form.nc + form.nd > 0)
+    whole = rows == Rows.after(0, record.y.lengths)
+    at_rest = form.at_rest and whole
     reach = max(form.na, *(first + count - 1 for first, count in zip(form.delay, form.nb)))
-    lead = 0 if at_rest else reach + form.nd
-    require_room_to_fit(len(rows.trimmed(lead)), len(form.names))
-    exact = at_rest or (form.nc + sum(form.nf) == 0 and rows == whole)
-    precision = np.full(len(form.names) + 1, y.precision)
-    precision[form.a.stop : form.c.start] = max(inputs.precision, y.precision)
-    fields, ages = record_fields(record, rows), rows.ages()
-    signals = rows.lag(namespace(y.values, inputs.values).hstack([y.values, inputs.values]), 0)
+    lead, d = 0 if at_rest else reach + form.nd, len(form.names)
+    precision = np.full(d + 1, record.y.precision)
+    precision[form.a.stop : form.c.start] = max(record["u"].precision, record.y.precision)
+    require_rows(len(rows.trimmed(lead)), d)
+    fields = separable_fields(record, rows, lead, form.offset)
+    signals = namespace(fields).column_stack([fields["outputs"], fields["inputs"]])
     equations = PolynomialEquations(
-        outputs=signals[:, 0],
-        tested=(ages >= lead) & (record.length is None or rows.samples() < record.length),
-        ages=ages,
-        precision=precision,
-        estimate=np.zeros(len(form.names)),
-        inputs=signals[:, 1:],
-        before=(not at_rest) * signals[np.arange(len(ages)) - ages],
-        orders=form.orders,
-        at_rest=at_rest,
-    )
-    padded = equations.padded(padded_size(len(ages), tight=True))
-    found, tested = on_host_if_eager(_fitted(padded, np.array(lead)))
-    return Nonlinear(
-        outputs=equations.outputs,
-        precision=precision,
-        names=form.names,
-        dynamics=form,
-        guarantee=Guarantee.EXACT if exact else Guarantee.APPROXIMATE,
-        noise_map=dataclasses.replace(equations, estimate=found.theta, tested=tested[: len(ages)]),
-        converged=found.converged,
         **fields,
+        precision=precision,
+        estimate=np.zeros(d),
+        at_rest=at_rest,
+        before=(not at_rest) * signals[np.arange(len(rows)) - fields["ages"]],
+        lead=np.array(lead),
+        orders=form.orders,
     )
+    exact = at_rest or (form.nc + sum(form.nf) == 0 and whole)
+    return fitted_model(record, rows, form, equations, exact)
 
 
 @public
@@ -183,7 +183,7 @@ def polynomial(
     nd: int = 0,
     nf: int | Sequence[int] = 0,
     delay: int | Sequence[int] = 1,
-    offset: bool = False,
+    offset: bool | str = False,
     at_rest: bool = False,
     gaps: str = "error",
     dt: float | None = None,
@@ -195,8 +195,10 @@ def polynomial(
     (na, nb, nc), output error is (nb, nf), and Box-Jenkins is (nb, nc, nd, nf). θ is ordered
     a, b, c, d, f, offset; each input has a B and an F of its own.
 
-    With a C or an F, regions are exact only with `at_rest=True`. Otherwise the filters' transient
-    is left untested, and regions are approximate. The other arguments are those of `fir`.
+    With a C or an F, regions are exact only with `at_rest=True`. Otherwise the initial state
+    is fitted, outside θ, and regions are approximate. C and F are kept stable.
+
+    The other arguments are those of `fir`.
 
     Returns:
         A model, with its `estimate` and whether the search for it `converged`.
@@ -210,14 +212,15 @@ def polynomial(
     form = Dynamics(
         per_input("nb", nb, inputs, 1),
         per_input("delay", delay, inputs, 0),
-        bool(offset),
+        count_offsets(offset, len(record.y.lengths)),
         whole_number("na", na),
         whole_number("nc", nc),
         whole_number("nd", nd),
         per_input("nf", nf, inputs, 0),
         output="y",
         inputs=inputs,
+        at_rest=bool(at_rest),
     )
     return record.for_each_output(
-        lambda one: _polynomial(one, dataclasses.replace(form, output=one.y.names[0]), at_rest)
+        lambda one: _polynomial(one, dataclasses.replace(form, output=one.y.names[0]))
     )

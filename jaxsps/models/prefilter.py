@@ -1,179 +1,164 @@
-"""Correlated noise: test for it, and filter it out. This runs on the host."""
+"""Correlated noise: weight a model's cosine coefficients by its spectrum. This runs on the host."""
 
 import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsps._backend.checks import one_of
-from jaxsps._backend.errors import InputError
-from jaxsps._backend.kernels import kernel
-from jaxsps._backend.least_squares import least_squares
-from jaxsps._backend.linalg import safe_norm, unit_columns
-from jaxsps._backend.precision import public, require_host, to_host
-from jaxsps._backend.types import Series
+from jaxsps._backend.devices import require_memory
+from jaxsps._backend.least_squares import least_squares, orthonormalised
+from jaxsps._backend.linalg import unit_columns
+from jaxsps._backend.precision import public, require_host
 from jaxsps.models.base import Guarantee, Model, require_model
-from jaxsps.models.design import rounding_floor
+from jaxsps.models.cosine import CosineBasis, rotated, smooth_spectrum
+from jaxsps.models.design import fit_on_host
 from jaxsps.models.instruments import with_instruments
-from jaxsps.models.memory import require_room
 from jaxsps.models.regression import Regression
 
-WHITENESS_LEVEL = 0.01
-_CLEARLY_WHITE = 0.05
-_LAGS = 10
 _ROUNDS = 3
-_SHORTEST_BLOCKED = 100
 
 
-class Treated(NamedTuple):
-    """A model made ready for its noise: the model, its block length and its residuals."""
+@dataclasses.dataclass(frozen=True)
+class Weighting:
+    """The map from rows in time to cosine coefficients in which the noise has one variance."""
 
-    model: Model
-    block: int
-    whiteness: float  # The p-value before any filter.
-    residuals: np.ndarray
+    basis: CosineBasis
+    spectrum: np.ndarray
 
-
-def _wide_columns(model: Regression) -> np.ndarray:
-    """[Φ Ψ], so that what Ψ explains is not taken for noise. With instruments, Φ alone."""
-    wide = model.instruments is None
-    return np.hstack([model.regressors, model.extra]) if wide else model.regressors
+    def __call__(self, columns: Any) -> np.ndarray:
+        return (self.basis.coefficients(columns).T * np.sqrt(self.spectrum[-1] / self.spectrum)).T
 
 
-def _coefficients(model: Regression) -> np.ndarray:
-    columns = _wide_columns(model)
-    if model.instruments is not None:
-        columns = model.instruments @ least_squares(model.instruments, columns)
-    return least_squares(columns, model.outputs)
+class CosineFit(NamedTuple):
+    """A regression's columns and instruments, its free responses included, as coefficients."""
+
+    basis: CosineBasis
+    regressors: np.ndarray
+    instruments: np.ndarray | None
+    outputs: np.ndarray
+
+    def residuals(self, weights: Any = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """The residual coefficients of the weighted fit, and 1 − leverage for each."""
+        weighted = (self.regressors.T * weights).T
+        tested = orthonormalised(
+            weighted if self.instruments is None else (self.instruments.T * weights).T
+        )
+        if self.instruments is None:
+            errors = self.outputs - tested @ (tested.T @ (weights * self.outputs)) / weights
+        else:
+            theta = least_squares(tested.T @ weighted, tested.T @ (weights * self.outputs))
+            errors = self.outputs - self.regressors @ theta
+        return errors, np.maximum(1 - np.einsum("tk,tk->t", tested, tested), 0)
 
 
-@kernel()
-def _estimated_noise(equations: Any) -> Series:
-    return equations.noise(equations.estimate)
+def free_columns(model: Regression) -> np.ndarray:
+    """The free responses of a regression, if it has any."""
+    return (
+        np.asarray(model.transients.columns())
+        if model.transients
+        else np.zeros((len(model.rows), 0))
+    )
 
 
-def residuals(model: Model) -> np.ndarray:
-    """The estimated noise, or zeros where it is only rounding."""
-    d, sizes = len(model.names), np.zeros(len(model.precision))
-    if isinstance(model, Regression):
-        columns, theta = _wide_columns(model), _coefficients(model)
-        errors = model.outputs - columns @ theta
-        sizes[:d] = safe_norm(model.regressors) * np.abs(theta[:d])
-    else:
-        errors = np.asarray(_estimated_noise(model.equations(model.padded_size(True))))[
-            : len(model.rows)
-        ]
-    sizes[d] = safe_norm(model.outputs)
-    return errors if safe_norm(errors) > rounding_floor(model.precision, sizes) else 0 * errors
+def cosine_fit(model: Regression) -> CosineFit:
+    """A regression in the cosine domain. The rows on either side of a gap count as neighbours."""
+    basis, free = CosineBasis(model.rows.experiment_lengths()), free_columns(model)
+    regressors, instruments = (
+        None if table is None else basis.coefficients(np.hstack([table, free]))
+        for table in (model.regressors, model.instruments)
+    )
+    assert regressors is not None
+    return CosineFit(
+        basis, regressors, instruments, basis.coefficients(unit_columns(model.outputs))
+    )
 
 
-def autocorrelation(errors: np.ndarray, places: np.ndarray, lags: int) -> np.ndarray:
-    """The correlations at lags 1 … lags, in rows: across gaps, and within experiments."""
-    centred = unit_columns(errors - errors.mean())
-    sums = [(centred[lag:] * (places[lag:] >= lag)) @ centred[:-lag] for lag in range(1, lags + 1)]
-    return np.array(sums) / max(centred @ centred, np.finfo(float).tiny)
+def noise_weighting(model: Regression) -> Weighting:
+    """Fit a spectrum to the residuals, refit the model under its weights, and repeat."""
+    fit, spectrum = cosine_fit(model), np.ones(len(model.rows))
+    for _ in range(_ROUNDS):
+        errors, counts = fit.residuals(np.sqrt(spectrum[-1] / spectrum))
+        spectrum = smooth_spectrum(fit.basis.frequencies, errors**2 + 1e-40, counts)
+    return Weighting(fit.basis, spectrum * np.max(np.abs(model.outputs)) ** 2)
 
 
-def whiteness(errors: np.ndarray, places: np.ndarray) -> float:
-    """The Ljung-Box p-value, over ten lags."""
-    from scipy.special import chdtrc
-
-    n, lags = len(errors), min(_LAGS, len(errors) // 5)
-    pairs = np.array([np.count_nonzero(places > lag) for lag in range(lags)])
-    lags = int(np.count_nonzero(pairs))
-    weighted = autocorrelation(errors, places, lags) ** 2 / pairs[:lags]
-    return float(chdtrc(lags, n * (n + 2) * weighted.sum())) if lags else 1.0
+def linearised(model: Model) -> Regression:
+    """A model as a regression, with instruments from the whole record if it needs any."""
+    return with_instruments(model.tangent(), exact=False)
 
 
-def _autoregression(errors: np.ndarray, places: np.ndarray, most: int) -> np.ndarray:
-    """The least-squares AR coefficients, of the order that AIC prefers."""
-    windows = np.lib.stride_tricks.sliding_window_view(unit_columns(errors), most + 1)
-    table = windows[places[most:] >= most][:, ::-1]
-    gram = table.T @ table
-    fits = [
-        np.linalg.lstsq(gram[1 : k + 1, 1 : k + 1], gram[1 : k + 1, 0])[0] for k in range(most + 1)
-    ]
-    left = np.array([gram[0, 0] - fit @ gram[1 : len(fit) + 1, 0] for fit in fits])
-    left = np.maximum(left, 1e-14 * gram[0, 0] + np.finfo(float).tiny)
-    return fits[np.argmin(len(table) * np.log(left) + 2 * np.arange(most + 1))]
+def weighted_fit(model: Model) -> tuple[Model, Weighting]:
+    """A model at its estimate under the weights of its own noise, and those weights."""
+    weighting = noise_weighting(linearised(model))
+    for _ in range(0 if model.regression() else 2):
+        model = model.refitted(weighting)
+        weighting = noise_weighting(linearised(model))
+    return model, weighting
 
 
-def filtered(model: Regression, taps: np.ndarray) -> Regression:
-    """The model with 1 − Σ tapsₖ q⁻ᵏ applied to y and to every column."""
-    if len(taps) == 0:
-        return model
-    order, weights = len(taps), np.append(-taps[::-1], 1)
-    keep = model.rows.places() >= order
-
-    def apply(table: np.ndarray) -> np.ndarray:
-        windows = np.lib.stride_tricks.sliding_window_view(table, order + 1, axis=0)
-        return (windows @ weights)[keep[order:]]
-
-    earlier = [] if model.noise_filter is None else model.noise_filter
+def weighted(model: Regression, weighting: Weighting) -> Regression:
+    """The regression on weighted and rotated cosine coefficients, which keeps θ and every row."""
+    tables = [model.outputs[:, None], model.regressors, model.extra]
+    tables += [] if model.instruments is None else [model.instruments]
+    edges = np.cumsum([table.shape[1] for table in tables])
+    table, free = np.split(weighting(np.hstack([*tables, free_columns(model)])), edges[-1:], 1)
+    if free.size:
+        table -= free @ least_squares(free, table, 1e-20)
+    outputs, regressors, extra, *instruments = np.split(rotated(table), edges[:-1], axis=1)
     return dataclasses.replace(
         model,
-        outputs=apply(model.outputs),
-        regressors=apply(model.regressors),
-        extra=apply(model.extra),
-        instruments=None if model.instruments is None else apply(model.instruments),
-        rows=model.rows.kept(keep),
-        noise_filter=-np.convolve(weights[::-1], np.append(1, np.negative(earlier)))[1:],
+        outputs=outputs[:, 0],
+        regressors=regressors,
+        extra=extra,
+        instruments=instruments[0] if instruments else None,
+        transients=None,
+        noise_spectrum=weighting.spectrum,
+        source=model.source or model,
         guarantee=Guarantee.APPROXIMATE,
     )
 
 
-def noise_filter(model: Regression, errors: np.ndarray) -> np.ndarray:
-    """Fit a filter to the residuals, refit the model through it, and repeat."""
-    places, columns = model.rows.places(), _wide_columns(model)
-    needed = len(model.names) + len(model.extra_names)
-    most = max(k for k in range(_LAGS + 1) if k == 0 or np.sum(places >= k) > needed + 5 * k)
-    taps = _autoregression(errors, places, most)
-    for _ in range(_ROUNDS - 1):
-        errors = model.outputs - columns @ _coefficients(filtered(model, taps))
-        taps = _autoregression(errors, places, most)
-    return taps
+def require_room(job: str, model: Model, more_columns: int = 0, m: int = 0) -> None:
+    """Refuse a model too large to weight, and to make m sums from. The figures are measured."""
+    n, columns = len(model.rows), len(model.names) + more_columns
+    columns += len(linear.extra_names) if (linear := model.regression()) else 0
+    require_memory(
+        n * (160 + 64 * columns) + 64 * m * columns**2,
+        f"{job} of {n:,} rows and {len(model.names):,} parameters",
+        "use fewer rows or parameters",
+        on_host=True,
+    )
 
 
 @public
 def prefilter(model: Model) -> Regression:
-    """The same model, filtered so that its noise is close to white.
+    """The same model, on rows whose noise is close to independent. It runs on the host.
 
-    An autoregression of order at most 10 is fitted to the residuals, and its inverse is applied to
-    y and to every column, so θ keeps its meaning. The filter comes from the data, so regions of
-    the result are approximate. It is in `noise_filter`. An ARX model gets its instruments first,
-    so use `iv_sps` on it. This runs on the host.
+    The rows are the cosine coefficients of y and of every column, weighted by a smooth spectrum of
+    the residuals and mixed within bands. That suits any stationary or drifting noise, θ keeps its
+    meaning, and no row is lost. The spectrum comes from the data, so regions of the result are
+    approximate, and an offset takes in the noise's own mean.
+
+    Returns:
+        A regression, with the spectrum in `noise_spectrum`. A model that is not linear in θ is
+        refitted under the weights and linearised there. An ARX model gets its instruments first,
+        so use `iv_sps` on it. The spectrum is fitted by the likelihood of Whittle.
 
     Example:
-        >>> drift = np.convolve(np.random.default_rng(1).normal(size=200), 0.8 ** np.arange(30))
-        >>> jaxsps.prefilter(jaxsps.fir(u, y + drift[:200], 2)).guarantee
+        >>> drift = np.cumsum(np.random.default_rng(1).normal(size=200))
+        >>> jaxsps.prefilter(jaxsps.fir(u, y + drift, 2)).guarantee
         'approximate'
     """
-    require_model(model)
     require_host("prefilter")
-    if not isinstance(model, Regression):
-        raise InputError("prefilter needs a regression: give this model a noise model (nc, nd).")
-    require_room("A noise filter", model, diagnosed=False)
-    ready = to_host(with_instruments(model))
-    errors = residuals(ready)
-    return filtered(ready, noise_filter(ready, errors)) if errors.any() else ready
+    model = require_model(model).in_time()
+    require_room("A noise filter", model)
+    if is_exact_fit(linear := linearised(model)):
+        return linear
+    model, weighting = weighted_fit(model)
+    return weighted(linearised(model), weighting)
 
 
-def treat_noise(model: Model, noise: str) -> Treated:
-    """Apply a report's `noise` rule: with "auto", a filter if needed, and block signs."""
-    one_of("noise", noise, ("auto", "independent"))
-    model = to_host(with_instruments(model) if isinstance(model, Regression) else model)
-    errors, n = residuals(model), len(model.rows)
-    white = whiteness(errors, model.rows.places())
-    if white < WHITENESS_LEVEL and isinstance(model, Regression) and model.past_outputs:
-        # Needless poles leave the instrumental estimate adrift, and colour its residuals alone.
-        plain = residuals(dataclasses.replace(model, instruments=None, extra=model.extra[:, :0]))
-        if (level := whiteness(plain, model.rows.places())) > _CLEARLY_WHITE:
-            errors, white = plain, level
-    if noise == "independent":
-        return Treated(model, 1, white, errors)
-    if white < WHITENESS_LEVEL:
-        model = dataclasses.replace(model, guarantee=Guarantee.APPROXIMATE)
-        if isinstance(model, Regression):
-            model = filtered(model, noise_filter(model, errors))
-            errors = residuals(model)
-    return Treated(model, round(n ** (1 / 3)) if n >= _SHORTEST_BLOCKED else 1, white, errors)
+def is_exact_fit(model: Regression) -> bool:
+    """Whether a regression's residual is only rounding."""
+    fit = fit_on_host(model.design(len(model.rows)))
+    return bool(fit.residual <= fit.floor)

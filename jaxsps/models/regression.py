@@ -1,5 +1,6 @@
 """Models that are linear in θ: y = Φθ + noise."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsps._backend.errors import InputError
+from jaxsps._backend.filters import recurse
 from jaxsps._backend.padding import pad_rows
 from jaxsps._backend.precision import EPSILON, namespace, public
 from jaxsps._backend.pytree import pytree, static
-from jaxsps._backend.types import Array, Columns, Count
+from jaxsps._backend.types import Array, Columns, Count, Series
 from jaxsps.data.dynamics import Dynamics
 from jaxsps.data.record import Record, read_record
 from jaxsps.data.rows import Rows
@@ -26,6 +28,7 @@ from jaxsps.models.base import (
 )
 from jaxsps.models.design import Design, Fit, require_independent
 from jaxsps.models.equations import LinearEquations
+from jaxsps.models.transients import Transients, without_transients
 
 
 @pytree
@@ -36,17 +39,23 @@ class Regression(Model):
         regressors: Φ, shape (n, d).
         extra: Ψ, shape (n, s): the columns with which UD-SPS looks for what the model lacks.
         instruments: shape (n, at least d), independent of the noise; or None.
-        noise_filter: after `prefilter`, the h of noise[t] = Σ hₖ noise[t−k] + white; else None.
+        transients: the free responses of an unknown initial state, or None. Their fit has been
+            taken from every column, and `transient_outputs` is the part that was taken from y.
+        noise_spectrum: after `prefilter`, the noise's variance at each cosine coefficient.
+        source: the model that this one is a linearisation or a weighting of, or None.
         extra_names: the name of each extra column.
         extra_lags: how many further terms of each input they hold.
     """
 
     regressors: Float[Array, "n d"]
     extra: Float[Array, "n s"]
-    instruments: Columns | None
-    noise_filter: Array | None
-    extra_names: tuple[str, ...] = static()
-    extra_lags: int = static()
+    instruments: Columns | None = None
+    transients: Transients | None = None
+    transient_outputs: Array | None = None
+    noise_spectrum: Series | None = None
+    source: Model | None = None
+    extra_names: tuple[str, ...] = static(default=())
+    extra_lags: int = static(default=0)
 
     def design(self, size: int, extra: bool = False) -> Design:
         """The columns that a quadric region is made from, padded to this many rows."""
@@ -69,13 +78,29 @@ class Regression(Model):
     def regression(self) -> "Regression":
         return self
 
+    def tangent(self) -> "Regression":
+        return self
+
+    def in_time(self) -> Model:
+        return self.source or self
+
+    def simulated(self, theta: Array) -> tuple[Array, Array]:
+        measured = self.outputs + (0 if self.transient_outputs is None else self.transient_outputs)
+        with np.errstate(all="ignore"):
+            errors = self.outputs - self.regressors @ theta
+            return measured, measured - recurse(
+                theta[: self.past_outputs], errors, self.rows.ages()
+            )
+
     def exogenous(self) -> tuple[Array | None, Sequence[int]]:
-        if self.dynamics is not None:
+        if self.dynamics is not None and self.noise_spectrum is None:
             return Model.exogenous(self)
         signal = self.regressors if self.instruments is None else self.instruments
         return signal, [0] * signal.shape[1]
 
     def require_open_loop(self, method: str) -> None:
+        if self.dynamics and self.dynamics.coupled:
+            raise InputError(f"{method} would not be exact on outputs that share lags: use iv_sps.")
         Model.require_open_loop(self, method)
         if self.instruments is not None:
             raise InputError(
@@ -126,6 +151,7 @@ def assemble(
     tables: Sequence[Any],
     precision: float,
     dynamics: Dynamics | None,
+    transients: Transients | None = None,
     **labels: Any,
 ) -> Regression:
     """A regression from its tables (Φ, Ψ, instruments), without the rows that gaps touch."""
@@ -134,9 +160,14 @@ def assemble(
         present = (part.reshape(len(part), part[0].size) for part in parts if part is not None)
         keep = ~np.any([np.isnan(part).any(axis=1) for part in present], axis=0)
         rows, parts = rows.kept(keep), [part if part is None else part[keep] for part in parts]
+        transients = transients and transients.kept(keep)
     require_rows(len(rows), parts[1].shape[1])
     fields = record_fields(record, rows)
-    outputs, regressors, extra, instruments = (only_first(x, fields["in_use"]) for x in parts)
+    transients = transients and dataclasses.replace(
+        transients, basis=only_first(transients.basis, fields["in_use"])
+    )
+    whole = [only_first(part, fields["in_use"]) for part in parts]
+    outputs, regressors, extra, instruments = (without_transients(transients, x) for x in whole)
     past_outputs = dynamics.na if dynamics else 0
     return Regression(
         outputs=outputs,
@@ -145,7 +176,8 @@ def assemble(
         instruments=instruments,
         dynamics=dynamics,
         precision=_term_precision(parts[1], precision, record.y.precision, past_outputs),
-        noise_filter=None,
+        transients=transients,
+        transient_outputs=transients and whole[0] - outputs,
         **fields,
         **labels,
     )
@@ -206,7 +238,6 @@ def linear(
         dynamics=None,
         names=parameter_names(names, regressors.names),
         extra_names=psi.names if psi else (),
-        extra_lags=0,
         guarantee=Guarantee.EXACT,
     )
     return record.for_each_output(build)

@@ -1,11 +1,12 @@
 """The linear system that a dynamic model stands for: its responses, poles and export."""
 
 import abc
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Complex
+from jaxtyping import Complex, Float
 
 from jaxsps._backend.filters import recurse, shifted
 from jaxsps._backend.precision import namespace
@@ -36,6 +37,10 @@ class LinearSystem(abc.ABC):
         """The output for inputs that start from rest, with or without the offset."""
 
     @abc.abstractmethod
+    def delay(self, theta: Theta, which: int) -> Any:
+        """The delay, in samples."""
+
+    @abc.abstractmethod
     def poles(self, theta: Theta, which: int) -> np.ndarray:
         """On the host: the poles in z, other than those of the delay."""
 
@@ -43,7 +48,11 @@ class LinearSystem(abc.ABC):
     def to_control(self, control: Any, theta: np.ndarray, dt: Any) -> Any:
         """The system in python-control."""
 
-    def steady_denominator(self, theta: Theta, which: int) -> Any:
+    @abc.abstractmethod
+    def gains(self, thetas: Float[Array, "*batch d"]) -> Float[Array, "*batch inputs"]:
+        """The static gain from each input."""
+
+    def steady_denominator(self, theta: Array, which: int) -> Any:
         """A number whose sign changes where the static gain passes through infinity."""
         return 1.0
 
@@ -73,6 +82,7 @@ class PolynomialSystem(LinearSystem):
     """A y = Σ (B/F) u + offset."""
 
     orders: Orders = static()
+    without_a: bool = dataclasses.field(default=False, kw_only=True, metadata={"static": True})
 
     def terms_in_time(self, which: int, signal: Series) -> Columns:
         """What each coefficient of B multiplies."""
@@ -114,8 +124,21 @@ class PolynomialSystem(LinearSystem):
         placed = (_placed(self.terms_in_time(j, u), self.orders.b(j), d) for j, u in terms)
         return sum(placed, offset * np.eye(d)[-1])
 
-    def steady_denominator(self, theta: Theta, which: int) -> Any:
-        return (1 - theta[self.orders.a].sum()) * (1 - theta[self.orders.f(which)].sum())
+    def steady_denominator(self, theta: Array, which: int) -> Any:
+        a, f = theta[..., self.orders.a], theta[..., self.orders.f(which)]
+        return (1 - (not self.without_a) * a.sum(-1)) * (1 - f.sum(-1))
+
+    def gains(self, thetas: Array) -> Array:
+        each = [
+            thetas[..., self.orders.b(j)]
+            @ self.terms_in_frequency(j, np.zeros(1)).real[0]
+            / self.steady_denominator(thetas, j)
+            for j in range(len(self.orders.nb))
+        ]
+        return namespace(each).stack(each, axis=-1)
+
+    def delay(self, theta: Theta, which: int) -> Any:
+        return self.orders.delay[which]
 
     def _denominator(self, theta: Array, which: int) -> np.ndarray:
         a, f = theta[self.orders.a], theta[self.orders.f(which)]

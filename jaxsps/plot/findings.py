@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 import jaxsps
-from jaxsps.models.prefilter import autocorrelation
 from jaxsps.plot.curves import step
 from jaxsps.plot.style import (
     ACCENT,
@@ -24,6 +23,7 @@ from jaxsps.plot.style import (
 )
 from jaxsps.report.report import Report, Reports
 from jaxsps.report.scan import Scan
+from jaxsps.report.whiteness import autocorrelation
 from jaxsps.sets.quadric.answers import is_quadric
 from jaxsps.sets.region import Region
 

@@ -1,152 +1,197 @@
 """From a model to a report, with safe defaults."""
 
-import concurrent.futures
-import contextlib
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, overload
 
 import numpy as np
 
 from jaxsps._backend.checks import probability
-from jaxsps._backend.precision import for_another_thread, public, require_host, to_host
-from jaxsps.methods.sps import iv_sps, sps, ud_sps
+from jaxsps._backend.precision import public, require_host, to_host
+from jaxsps.methods.pair_test import PAIRS
+from jaxsps.methods.sps import iv_sps, sps
 from jaxsps.models.base import Guarantee, Model, require_model
 from jaxsps.models.basis_system import system_of
+from jaxsps.models.cosine import CosineBasis
 from jaxsps.models.design import DependentColumns
-from jaxsps.models.memory import require_room
-from jaxsps.models.prefilter import treat_noise
-from jaxsps.models.regression import Regression
+from jaxsps.models.instruments import with_instruments
+from jaxsps.models.prefilter import Weighting, weighted
 from jaxsps.perturbations import key_words, rejected_ranks
 from jaxsps.queries.bands.gain import static_gain
-from jaxsps.queries.emptiness import detect_undermodelling
-from jaxsps.queries.intervals import attained_intervals, intervals
-from jaxsps.report.diagnostics import Diagnostics, diagnose
-from jaxsps.report.excitation import STUCK, excitation_notes, is_stuck
+from jaxsps.queries.intervals import bounds_along
+from jaxsps.report.coupled import coupled_reports
+from jaxsps.report.diagnostics import diagnose
+from jaxsps.report.examination import Examination, Extension, examine
+from jaxsps.report.excitation import explaining_excitation
+from jaxsps.report.findings import Code, Finding, Verdict
 from jaxsps.report.report import Report, Reports
+from jaxsps.report.uncertainty import Single, Uncertainty, uncertainty_of
 from jaxsps.sets.base import Intervals
-from jaxsps.sets.quadric.answers import quadrics_of
+from jaxsps.sets.quadric.answers import is_quadric, quadrics_of
 from jaxsps.sets.region import Region
 
-_ONLY_ROUNDING = (
-    "The residuals are only rounding errors. On measured data, the sensor may be too coarse."
-)
-_UNBOUNDED = (
+_UNBOUNDED = Finding(
     "An infinite end means that too few parts of the record bear on that parameter. Use more input "
-    "changes, more rows or fewer parameters."
+    "changes, more rows or fewer parameters.",
+    Code.UNBOUNDED,
 )
-_NOT_REJECTED = (
-    "The extra columns show nothing that the model lacks, which does not prove it adequate."
+_NO_POINT = Finding(
+    "The search found no point of the region. Try other orders, or another start.",
+    Code.NO_POINT_FOUND,
 )
 
 
-@contextlib.contextmanager
-def explaining_excitation(model: Model) -> Iterator[None]:
-    """Add to an error about dependent columns what is wrong with the inputs."""
-    try:
-        yield
-    except DependentColumns as error:
-        causes = [STUCK] if is_stuck(model) else [str(error), *excitation_notes(model)]
-        raise DependentColumns(" ".join(causes)) from None
+def _gain_names(model: Model) -> tuple[str, ...]:
+    """The inputs that have a gain of their own in this model."""
+    return model.dynamics.inputs if model.dynamics and not model.dynamics.coupled else ()
 
 
-def _surplus_as_extra(model: Regression) -> Regression:
-    """Surplus instruments make a region deceptively narrow, so they serve the verdict alone."""
-    d = len(model.names)
-    if model.instruments is None or model.instruments.shape[1] == d:
-        return model
-    surplus = [f"instrument {j + 1}" for j in range(d, model.instruments.shape[1])]
-    return dataclasses.replace(
-        model,
-        instruments=model.instruments[:, :d],
-        extra=np.hstack([model.instruments[:, d:], model.extra]),
-        extra_names=(*surplus, *model.extra_names),
-    )
-
-
-def _verdict(
-    model: Regression, found: Diagnostics, **options: Any
-) -> tuple[str, str, float | None]:
-    verdict, reason, p_value = "not tested", "The model has no extra columns to test with.", None
-    if model.extra_names:
-        try:
-            detection = detect_undermodelling(ud_sps(model, **options))
-        except DependentColumns as error:
-            reason = str(error)
-        else:
-            verdict, reason, p_value = "not rejected", _NOT_REJECTED, float(detection.p_value)
-            if detection.detected:
-                reason = "No parameters explain the data. Raise the order, or check the delay."
-                return "undermodelled", reason, p_value
-            if not detection.decided:
-                reason = "The search found neither a certificate nor a witness. Try another key."
-                verdict = "inconclusive"
-    if found.doubts:
-        verdict, reason = "inconclusive", " ".join(found.doubts)
-    return verdict, reason, p_value
-
-
-def _intervals_and_gains(region: Region, model: Model) -> tuple[Intervals, dict[str, Any]]:
-    d, dynamics = len(region.names), model.dynamics
-    inputs = dynamics.inputs if dynamics else ()
-    if dynamics and dynamics.na:
-        bands = {name: static_gain(region, model, input=name) for name in inputs}
-        return to_host(intervals(region)), {
-            name: (float(band.estimate), float(band.lower), float(band.upper))
-            for name, band in bands.items()
-        }
+def _joint(region: Region, model: Model) -> tuple[Intervals, np.ndarray, np.ndarray]:
+    """The joint intervals of θ, and the lower and upper ends of θ's and then the gains'."""
+    d, inputs = len(region.names), _gain_names(model)
+    system: Any = model.dynamics and system_of(model.dynamics)
+    rows = [system.frequency_rows(j, np.zeros(1), d) for j in range(len(inputs))]
     # A gain that is linear in θ is one more direction, and compiles nothing more.
-    system: Any = dynamics and system_of(dynamics)
-    rows = [system.frequency_rows(j, np.zeros(1), d).b.real for j in range(len(inputs))]
-    directions = np.vstack([np.eye(d), *rows])
-    lower, upper = to_host(intervals(region, directions))
-    gains = np.stack([directions @ np.asarray(region.estimate), lower, upper], axis=1)[d:]
-    return Intervals(lower[:d], upper[:d], True), dict(zip(inputs, map(tuple, gains.tolist())))
+    linear = all(one and one.a is None for one in rows)
+    directions = np.vstack([np.eye(d), *(one.b.real for one in rows if linear)])
+    found = to_host(bounds_along(region.test, directions))
+    bands = [to_host(static_gain(region, model, input=name)) for name in inputs if not linear]
+    lower, upper = (
+        np.append(getattr(found, end), [getattr(x, end) for x in bands]) for end in found._fields
+    )
+    return found, lower, upper
 
 
-def _regression_report(
-    original: Model, model: Regression, found: Diagnostics, **options: Any
-) -> Report:
-    # The verdict and the intervals share no kernel, so they compile side by side.
-    with concurrent.futures.ThreadPoolExecutor(1) as pool, explaining_excitation(original):
-        tested = pool.submit(for_another_thread(_verdict), model, found, **options)
-        region = (iv_sps if model.regressors_hold_noise else sps)(model, **options)
-        quadrics = quadrics_of(region, "analyze")
-        if quadrics.exact_fit:
-            promise = region.guarantee.weakened(Guarantee.AT_LEAST)
-            region = dataclasses.replace(
-                region, test=quadrics.with_ties_inside(), guarantee=promise
+def _region(found: Examination, **options: Any) -> tuple[Model, Region, Intervals, Any, Any]:
+    """The joint region: exact where the model allows it and the gains then have bounds."""
+    source, linear = found.source, found.source.regression()
+    exact = source.guarantee == Guarantee.EXACT and not found.weighted
+    tried: list[Model] = [with_instruments(linear) if linear else source] * exact
+    for model in (
+        [*tried, found.tested] if not linear or linear.regressors_hold_noise or not exact else tried
+    ):
+        try:
+            region = (iv_sps if (own := model.regression()) and own.regressors_hold_noise else sps)(
+                model, **options
             )
-        ends, gains = _intervals_and_gains(region, model)
-    verdict = ("exact fit", _ONLY_ROUNDING, 1.0) if quadrics.exact_fit else tested.result()
-    if np.isinf(ends).any():
-        found = found._replace(notes=(*found.notes, _UNBOUNDED))
-    return Report(model, region, ends, OrderedDict(gains), found, *verdict)
+        except DependentColumns:
+            if model is found.tested:
+                raise
+            continue
+        if is_quadric(region) and found.halves.slack >= 1:
+            test = quadrics_of(region, "analyze").with_ties_inside()
+            region = dataclasses.replace(
+                region, test=test, guarantee=region.guarantee.weakened(Guarantee.AT_LEAST)
+            )
+        ends, lower, upper = _joint(region, model)
+        if np.isfinite(lower[len(region.names) :]).all():
+            break
+    if (
+        not found.weighted
+        and model is found.tested
+        and np.isinf(lower[len(region.names) :]).any()
+        and model.regression()
+        and found.tested.past_outputs
+    ):
+        # Where the input switches seldom, a few rows hold all that is known: mixing shares it out.
+        flat = Weighting(
+            CosineBasis(found.linear.rows.experiment_lengths()), np.ones(len(found.linear.rows))
+        )
+        region = iv_sps(
+            model := dataclasses.replace(weighted(found.linear, flat), noise_spectrum=None),
+            **options,
+        )
+        ends, lower, upper = _joint(region, model)
+    if found.step:
+        region = dataclasses.replace(region, guarantee=Guarantee.APPROXIMATE)
+    return model, region, ends, lower, upper
 
 
-def _general_report(model: Model, found: Diagnostics, **options: Any) -> Report:
-    region = sps(model, **options)
-    ends = attained_intervals(region)
-    verdict, reason = "not tested", "UD-SPS needs a model that is linear in its parameters."
-    if not found.residuals.any():
-        verdict, reason = "exact fit", _ONLY_ROUNDING
-    elif np.any(np.greater(*ends)):
-        verdict = "inconclusive"
-        reason = "The search found no point of the region. Try other orders, or another start."
-    return Report(model, region, ends, OrderedDict(), found, verdict, reason, None)
+def _singles(found: Examination, uncertainty: Uncertainty) -> Single:
+    """The single intervals of θ and then of the gains."""
+    model, count = found.source, len(_gain_names(found.source))
+    system: Any = count and system_of(model.dynamics)
+    na, estimate = found.linear.past_outputs if model.regression() else 0, found.halves.estimate
+
+    def quantities(thetas: np.ndarray) -> np.ndarray:
+        if not count:
+            return thetas
+        # A fit on the other side of an integrator says nothing about the gain.
+        sides = [
+            system.steady_denominator(thetas, j)
+            * system.steady_denominator(estimate, j)
+            * np.ones(len(thetas))
+            for j in range(count)
+        ]
+        return np.hstack([thetas, np.where(np.transpose(sides) > 0, system.gains(thetas), np.nan)])
+
+    def added(extension: Extension) -> np.ndarray:
+        gains = extension.gains[..., :count] / (
+            1 - extension.thetas[..., :na].sum(-1, keepdims=True)
+        )
+        return np.concatenate([0 * extension.thetas, gains], axis=-1)
+
+    return uncertainty.single(quantities, added)
 
 
-def _report(original: Model, noise: str, **options: Any) -> Report:
-    treated = treat_noise(original, noise)
-    model, found, options["block"] = treated.model, diagnose(original, treated), treated.block
-    if isinstance(model, Regression):
-        report = _regression_report(original, _surplus_as_extra(model), found, **options)
-    else:
-        report = _general_report(model, found, **options)
-    if STUCK in found.doubts:
-        return dataclasses.replace(report, verdict="inconclusive", reason=STUCK)
-    return report
+def report_of(found: Examination, key: Any, confidence: float, m: int | None) -> Report:
+    """The report on an examined model."""
+    source, d, diagnostics = found.source, len(found.source.names), diagnose(found)
+    with explaining_excitation(source):
+        model, region, ends, lower, upper = _region(found, key=key, confidence=confidence, m=m)
+    uncertainty = uncertainty_of(found, *rejected_ranks(confidence, None, 2, PAIRS))
+    single, (verdict, reason) = _singles(found, uncertainty), found.verdict()
+    if np.any(lower > upper) and not ends.certified and found.trusted:
+        verdict, reason = Verdict.INCONCLUSIVE, _NO_POINT
+    widened = np.array([bool(codes) for codes in single.widened])
+    lower = np.where(
+        widened, np.minimum(lower - single.rounding, single.lower), lower - single.rounding
+    )
+    upper = np.where(
+        widened, np.maximum(upper + single.rounding, single.upper), upper + single.rounding
+    )
+    # The offsets take in the mean of correlated noise, which the record cannot show.
+    open_ = (
+        np.isin(np.arange(len(lower)), range(d - source.dynamics.offset, d))
+        if found.weighted and source.dynamics
+        else np.zeros(len(lower), bool)
+    )
+    notes = [_UNBOUNDED] * bool(
+        np.isinf([single.lower, single.upper, lower, upper])[:, ~open_].any()
+    )
+    table = np.where(
+        open_, np.array([[-np.inf], [np.inf]] * 2), [single.lower, single.upper, lower, upper]
+    )
+    names = [*source.names, *(f"gain of {name}" for name in _gain_names(source))]
+    if found.trusted and widened.any():
+        codes = sorted(set().union(*single.widened))
+        text = f"The data hint at more than the model has ({', '.join(codes)}), so some intervals are widened to hold that too."
+        notes.append(Finding(text, Code.WIDENED))
+    measured, simulated = np.full((2, source.samples), np.nan)
+    measured[source.rows.samples()], simulated[source.rows.samples()] = source.simulated(
+        single.estimate[:d]
+    )
+    gains = zip(single.estimate[d:].tolist(), *table[2:, d:].tolist())
+    return Report(
+        model=model,
+        region=region,
+        intervals=Intervals(table[2, :d], table[3, :d], ends.certified),
+        gains=OrderedDict(zip(_gain_names(source), gains)),
+        single=OrderedDict(zip(names, zip(single.estimate.tolist(), *table[:2].tolist()))),
+        uncertainty=uncertainty,
+        measured=measured,
+        simulated=simulated,
+        diagnostics=diagnostics._replace(notes=(*diagnostics.notes, *notes)),
+        verdict=verdict,
+        reason=reason,
+        p_value=found.p_value,
+        single_guarantee=found.tested.guarantee.weakened(
+            Guarantee.APPROXIMATE
+            if found.step or found.tested.instruments is not None
+            else Guarantee.AT_LEAST
+        ),
+    )
 
 
 @overload
@@ -171,19 +216,22 @@ def analyze(
     noise: str = "auto",
     m: int | None = None,
 ) -> Report | Reports:
-    """Estimate, intervals, diagnostics and a verdict on the model's order. It runs on the host.
+    """Estimate, intervals, diagnostics and a verdict on the model. It runs on the host.
 
-    The intervals come from SPS (IV-SPS for an ARX model), and the verdict from UD-SPS. A
-    `polynomial` or `custom` model gets attained intervals, which are not bounds, and no verdict.
+    The single intervals and the verdict come from the pair test (see `single_intervals`), and the
+    joint intervals from SPS, or IV-SPS for an ARX model.
 
     Args:
         model: a model, or one for each of several outputs. They then get a report each, at a
             level that makes `confidence` hold for all at once.
         key: an int or a JAX key, for the signs.
-        noise: "auto" tests the residuals, filters correlated noise out (the guarantee is then
-            approximate), and from 100 rows up uses block signs. "independent" is the papers'
-            method untouched, and is far off if the noise is correlated.
-        m: as for `sps`.
+        noise: "auto" tests the residuals, and weights correlated noise as `prefilter` does (the
+            guarantee is then approximate). "independent" never does, and is far off if the noise
+            is correlated.
+        m: as for `sps`, for the joint region.
+
+    Returns:
+        A `Report`, or `Reports`.
 
     Example:
         >>> jaxsps.analyze(jaxsps.fir(u, y, order=1), key=0).verdict
@@ -194,12 +242,12 @@ def analyze(
     require_host("analyze")
     several = isinstance(model, Sequence) and len(model) > 0
     models: list[Any] = list(model) if several and isinstance(model, Sequence) else [model]
-    for one in models:
-        require_model(one)
+    models = list(map(require_model, models))
     share = (1 - probability("confidence", confidence)) / len(models)
-    level = 1 - share if several else confidence
-    sums = rejected_ranks(level, m)[0]
-    for one in models:
-        require_room("An analysis", one, m=sums)
-    reports = [_report(one, noise, key=key_words(key), confidence=level, m=m) for one in models]
+    level, seed = 1 - share if several else confidence, np.asarray(key_words(key))
+    rejected_ranks(level, m)
+    pairs = rejected_ranks(level, None, 2, PAIRS)[0]
+    reports = [report_of(examine(one, seed, level, noise, pairs), seed, level, m) for one in models]
+    if all(one.dynamics and one.dynamics.coupled == len(models) - 1 > 0 for one in models):
+        reports = coupled_reports(reports)
     return Reports(reports) if several else reports[0]

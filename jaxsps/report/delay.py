@@ -6,11 +6,18 @@ from typing import Any
 import numpy as np
 
 from jaxsps._backend.checks import one_of, whole_number
-from jaxsps._backend.precision import public, require_host, to_host
+from jaxsps._backend.precision import public, require_host
+from jaxsps.models.base import Guarantee
+from jaxsps.models.instruments import with_instruments
 from jaxsps.models.lags import fir
-from jaxsps.models.prefilter import treat_noise
+from jaxsps.models.prefilter import linearised, weighted
 from jaxsps.models.regression import Regression
-from jaxsps.report.scan import Scan, entry_steps, nested_factor, run_scan, widest_model
+from jaxsps.models.transients import without_transients
+from jaxsps.perturbations import key_words
+from jaxsps.report.diagnostics import diagnose
+from jaxsps.report.examination import examine, treat_noise
+from jaxsps.report.excitation import explaining_excitation
+from jaxsps.report.scan import Scan, entry_steps, nested_factor, nested_tests, widest_model
 
 _SHORT_RESPONSE = 10
 
@@ -26,13 +33,16 @@ class DelayScan(Scan):
 
 def _with_early_lags(late: Regression, early: Regression) -> Regression:
     """A basis model with plain lags before its delay, on the rows that both models have."""
-    assert late.inputs is not None
-    samples = [model.rows.lag(np.arange(len(late.inputs)), 0) for model in (late, early)]
-    keep, also = np.isin(*samples), np.isin(*samples[::-1])
+    samples = late.rows.samples(), early.rows.samples()
+    keep, also = np.isin(samples[0], samples[1]), np.isin(samples[1], samples[0])
+    transients = late.transients and late.transients.kept(keep)
     return dataclasses.replace(
         late,
-        regressors=np.hstack([to_host(late.regressors)[keep], early.regressors[also]]),
-        outputs=late.outputs[keep],
+        regressors=without_transients(
+            transients, np.hstack([late.regressors[keep], early.regressors[also]])
+        ),
+        outputs=without_transients(transients, late.outputs[keep]),
+        transients=transients,
         extra=late.extra[keep],
         precision=np.append(late.precision[:-1], early.precision),
         names=late.names + early.names,
@@ -40,11 +50,17 @@ def _with_early_lags(late: Regression, early: Regression) -> Regression:
     )
 
 
+def _treated(model: Regression, noise: str) -> Regression:
+    """The model with instruments if it needs them, and weighted if its noise is correlated."""
+    with explaining_excitation(model):
+        weighting = treat_noise(model, noise)[1]
+    return with_instruments(model) if weighting is None else weighted(linearised(model), weighting)
+
+
 def _needed_lags(model: Regression, noise: str) -> int:
     """How many lags from 0 the response needs: AIC's choice, and a margin for its fading tail."""
     assert model.dynamics is not None
-    fitted, most = treat_noise(model, noise).model, model.dynamics.nb[0]
-    assert isinstance(fitted, Regression)
+    fitted, most = _treated(model, noise), model.dynamics.nb[0]
     steps = entry_steps(model, [], range(1, most + 1))
     left = np.cumsum(nested_factor(fitted, steps)[::-1, -1] ** 2)[::-1]
     sizes = np.array([np.sum(steps <= lags) for lags in range(2, most + 1)])
@@ -64,7 +80,7 @@ def select_delay(
     order: int | None = None,
     model: str = "fir",
     pole: float | None = None,
-    offset: bool = True,
+    offset: bool | str = True,
     at_rest: bool = False,
     reference: Any = None,
     gaps: str = "error",
@@ -92,6 +108,9 @@ def select_delay(
 
     The other arguments are those of `select_order`.
 
+    Returns:
+        A `DelayScan`.
+
     Example:
         >>> jaxsps.select_delay(u[2:], y[:-2], key=0).delay
         3
@@ -118,13 +137,20 @@ def select_delay(
         nb = longest + kept if order is not None else _needed_lags(build(longest + kept, 0), noise)
         widest, longest = build(nb, 0), min(longest, nb - 1)
         steps = entry_steps(widest, [], [max(longest + 1 - lag, 1) for lag in range(nb)])
-    found = run_scan(widest, steps, key, confidence, m, noise)
+    found = nested_tests(_treated(widest, noise), steps, key, confidence, m)
     found["p_values"] = np.append(1.0, found["p_values"][-2::-1])
     found["rejected"] = np.append(False, found["rejected"][-2::-1])
     if order is None and model != "laguerre":
-        found["guarantee"] = "approximate"
+        found["guarantee"] = Guarantee.APPROXIMATE
     chosen = int(np.flatnonzero(~found["rejected"])[-1])
-    found["notes"] += ("The delay may be longer still: raise the maximum delay.",) * (
-        chosen == max_delay
+    longer = ("The delay may be longer still: raise the maximum delay.",) * (chosen == max_delay)
+    whole = examine(
+        build(kept if model == "laguerre" else nb, chosen * (model == "laguerre")),
+        np.asarray(key_words(key)),
+        confidence,
+        noise,
     )
-    return DelayScan("delay", np.arange(longest + 1), chosen=chosen, **found)
+    notes = (*whole.faults, *diagnose(whole).notes, *longer)
+    return DelayScan(
+        "delay", np.arange(longest + 1), chosen=chosen, trusted=whole.trusted, notes=notes, **found
+    )

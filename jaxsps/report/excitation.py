@@ -1,13 +1,19 @@
 """Weak excitation, told in the user's terms."""
 
+import contextlib
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
 from jaxsps._backend.linalg import unit_columns
 from jaxsps.models.base import Model
+from jaxsps.models.design import DependentColumns
+from jaxsps.report.findings import Code, Finding
 
-STUCK = "The output never changes: check the sensor, or move the input further."
+STUCK = Finding(
+    "The output never changes: check the sensor, or move the input further.", Code.STUCK_OUTPUT
+)
 _FEW_SWITCHES = 10
 _ONE_PEAK = 0.98
 _TOGETHER = 0.98
@@ -24,9 +30,9 @@ def is_stuck(model: Model) -> bool:
     return bool(np.ptp(np.asarray(model.outputs)) == 0)
 
 
-def excitation_notes(model: Model) -> list[str]:
+def excitation_notes(model: Model) -> list[Finding]:
     """What in the inputs limits what the data can tell."""
-    if model.dynamics is None:
+    if model.dynamics is None or model.inputs is None:
         return []
     inputs = unit_columns(np.asarray(model.rows.lag(model.inputs, 0)))
     names, unbroken = model.dynamics.inputs, model.rows.places()[1:] > 0
@@ -54,4 +60,14 @@ def excitation_notes(model: Model) -> list[str]:
                 f"Inputs {names[first]!r} and {names[second]!r} move together (correlation "
                 f"{correlation:.3f}), so their effects are hard to part. Vary them separately."
             )
-    return notes
+    return [Finding(note, Code.WEAK_INPUT) for note in notes]
+
+
+@contextlib.contextmanager
+def explaining_excitation(model: Model) -> Iterator[None]:
+    """Add to an error about dependent columns what is wrong with the inputs."""
+    try:
+        yield
+    except DependentColumns as error:
+        causes = [STUCK] if is_stuck(model) else [str(error), *excitation_notes(model)]
+        raise DependentColumns(" ".join(causes)) from None

@@ -7,25 +7,32 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsps._backend.linalg import safe_norm
+from jaxsps._backend.precision import to_host
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.types import Array
 from jaxsps.data.clock import Timebase
-from jaxsps.models.base import Model
-from jaxsps.models.prefilter import WHITENESS_LEVEL
-from jaxsps.report.diagnostics import Diagnostics
+from jaxsps.models.base import Guarantee, Model
+from jaxsps.models.fitting import residual_size
+from jaxsps.queries.bands.band import Band
+from jaxsps.report.diagnostics import LEVEL, Diagnostics, describe_noise
+from jaxsps.report.findings import Verdict
+from jaxsps.report.pointwise import pointwise_band
 from jaxsps.report.text import Printed, Sheet, interval_cells
+from jaxsps.report.uncertainty import Uncertainty
 from jaxsps.sets.base import Intervals
 from jaxsps.sets.region import Region
 
 
-def describe_noise(diagnostics: Diagnostics) -> str:
-    """What was done about the noise."""
-    taps, block = diagnostics.noise_filter, diagnostics.block
-    treatment = "no filter"
-    if len(taps):
-        treatment = f"AR({len(taps)}) filter [{', '.join(f'{tap:.3g}' for tap in taps)}]"
-    signs = f"one sign for each block of {block} rows" if block > 1 else "one sign for each row"
-    return f"{treatment}; {signs}."
+def percent_fit(measured: Any, simulated: Any) -> float:
+    """100·(1 − ‖y − ŷ‖/‖y − ȳ‖), over the samples that have a y."""
+    known = np.isfinite(measured := np.asarray(measured))
+    with np.errstate(all="ignore"):
+        errors, spread = (
+            measured[known] - np.asarray(simulated)[known],
+            measured[known] - measured[known].mean(),
+        )
+        return float(100 * (1 - residual_size(errors) / safe_norm(spread)))
 
 
 def json_numbers(values: Any) -> Any:
@@ -40,23 +47,55 @@ class Report(Printed):
     """The findings on one output. It prints as a table.
 
     Attributes:
-        model: the model that was tested: after any filter, and with any instruments.
+        model: the model of the region: after any weighting, and with any instruments.
         region: the SPS region; for an ARX model, the IV-SPS region.
-        intervals: bounds on the region if it is quadric, and otherwise attained intervals.
-        gains: (estimate, lower, upper) of each input's static gain, for a quadric region.
+        single: (estimate, lower, upper) of each parameter and each "gain of <input>". Each of
+            these intervals holds its own quantity.
+        single_guarantee: "at least" or "approximate", for those.
+        intervals: joint intervals, which hold all the parameters at once. They are bounds on the
+            region if it is quadric, and otherwise attained by its points.
+        gains: (estimate, lower, upper) of each input's static gain, jointly with them.
+        measured: the output at each sample of the record, with NaN where it was not tested.
+        simulated: likewise the model's output from the input alone.
         verdict: "undermodelled", "not rejected", "inconclusive", "exact fit" or "not tested".
-        reason: why.
-        p_value: for "the model matches", never below the true one; None if it was not tested.
+        reason: why. For a fault it is a finding, whose `code` names the group that failed.
+        p_value: for "the model matches", over all the groups; None if it was not tested.
     """
 
     model: Model
     region: Region
+    single: OrderedDict[str, tuple[float, ...]]
     intervals: Intervals
-    gains: OrderedDict[str, tuple[float, float, float]]
+    gains: OrderedDict[str, tuple[float, ...]]
+    uncertainty: Uncertainty
+    measured: np.ndarray
+    simulated: np.ndarray
     diagnostics: Diagnostics
-    verdict: str = static()
+    verdict: Verdict = static()
     reason: str = static()
     p_value: float | None = static()
+    single_guarantee: Guarantee = static()
+
+    @property
+    def fit(self) -> float:
+        """100·(1 − ‖y − ŷ‖/‖y − ȳ‖) for the simulated output."""
+        return percent_fit(self.measured, self.simulated)
+
+    def single_band(
+        self,
+        kind: str,
+        at: Any,
+        *,
+        input: int | str | None = None,
+        sample_time: float | None = None,
+    ) -> Band:
+        """A pointwise band: at each time or frequency, the single interval of the response.
+
+        The arguments are those of `response_band`, whose band holds everywhere at once.
+        """
+        return pointwise_band(
+            self.uncertainty, self.region, self.model, kind, at, input, sample_time
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -76,7 +115,7 @@ class Report(Printed):
     @property
     def trusted(self) -> bool:
         """False when the verdict is against the model, and so against its intervals."""
-        return self.verdict not in ("undermodelled", "inconclusive")
+        return self.verdict not in (Verdict.UNDERMODELLED, Verdict.INCONCLUSIVE)
 
     @property
     def bounds(self) -> bool:
@@ -87,44 +126,53 @@ class Report(Printed):
         level = f"{100 * self.region.confidence:.6g}%"
         if not self.trusted:
             return "none. These intervals (marked !) are not to be trusted."
-        if self.guarantee == "approximate":
-            cause = (
-                "the noise is correlated"
-                if self.diagnostics.whiteness < WHITENESS_LEVEL
-                else "a filter was fitted, or a start-up transient dropped"
-            )
-            promise = f"approximate, about {level} for the region, since {cause}."
-        elif self.diagnostics.whiteness_after < WHITENESS_LEVEL:
-            promise = (
-                f"in doubt: {level} needs independent noise, and the residuals are correlated."
-            )
-        else:
-            promise = (
-                f"{self.guarantee} {level} for the region, if the model is right and the noise is "
-                "independent and symmetric."
-            )
-        if self.bounds:
-            return f"{promise} The intervals hold the whole region."
-        return f"{promise} The intervals are attained by points of the region: they are not bounds."
+        if self.diagnostics.whiteness_after < LEVEL and not self.diagnostics.weighted:
+            return f"in doubt: {level} needs independent noise, and the residuals are correlated."
+        single, joint = (
+            f"{'about' if one == Guarantee.APPROXIMATE else one} {level}"
+            for one in (self.single_guarantee, self.guarantee)
+        )
+        held = "The joint intervals hold all of them at once, from a region of"
+        if not self.bounds:
+            held = "The joint intervals are not bounds, but are attained by points of a region of"
+        assumed = " and the noise is independent and symmetric" * (not self.diagnostics.weighted)
+        lead = "approximate. " * (self.guarantee == self.single_guarantee == Guarantee.APPROXIMATE)
+        return (
+            f"{lead}If the model is right{assumed}, each single interval holds its own quantity "
+            f"with {single}. {held} {joint}."
+        )
 
     def sheet(self) -> Sheet:
-        rows = list(zip(self.names, *map(np.asarray, (self.estimate, *self.intervals))))
-        rows += [(f"gain of {name}", *gain) for name, gain in self.gains.items()]
-        mark = "" if self.trusted else "!"
-        table = [["parameter", "estimate", "lower", "upper", ""]]
-        table += [[name, *interval_cells(*map(float, numbers)), mark] for name, *numbers in rows]
+        joint = dict(zip(self.names, zip(*to_host(tuple(self.intervals)))))
+        joint.update({f"gain of {name}": gain[1:] for name, gain in self.gains.items()})
         found, region, dynamics = self.diagnostics, self.region, self.model.dynamics
-        tested = "" if self.p_value is None else f" (p <= {self.p_value:.3g})"
-        after = f" ({found.whiteness_after:.2g} after the filter)" * bool(len(found.noise_filter))
+        without = dynamics.offset_names if dynamics and found.weighted else []
+        table = [["", "estimate", "single: from", "to", "joint: from", "to", ""]]
+        for name, numbers in self.single.items():
+            cells = interval_cells(*map(float, numbers))
+            cells += (
+                interval_cells(float(numbers[0]), *map(float, joint[name]))[1:]
+                if name in joint
+                else ["", ""]
+            )
+            table.append(
+                [
+                    name,
+                    *(cells[:1] + [""] * 4 if name in without else cells),
+                    "!" * (not self.trusted),
+                ]
+            )
+        tested = "" if self.p_value is None else f" (p = {self.p_value:.2g})"
+        noise = describe_noise(found.weighted) + " An offset then has no interval." * bool(without)
         remarks = [
             ("Verdict", f"{self.verdict}{tested}. {self.reason}"),
+            ("Fit", f"{self.fit:.1f}%, simulated from the input alone."),
             ("Guarantee", self._promise()),
-            ("Noise", describe_noise(found)),
             (
-                "Residuals",
-                f"whiteness p = {found.whiteness:.2g}{after}; symmetry p = {found.symmetry:.2g}.",
+                "Noise",
+                f"{noise} Whiteness p = {found.whiteness:.2g}; symmetry p = {found.symmetry:.2g}.",
             ),
-            *(("Note", note) for note in (*found.doubts, *found.notes) if note not in self.reason),
+            *(("Note", note) for note in (*found.doubts, *found.notes) if note != self.reason),
         ]
         experiments = self.model.rows.experiments
         title = (
@@ -138,14 +186,7 @@ class Report(Printed):
     def to_dict(self) -> dict[str, Any]:
         """The report in plain values, ready for JSON. An infinite end is None."""
         found, dynamics = self.diagnostics, self.model.dynamics
-        measures = (
-            "whiteness",
-            "whiteness_after",
-            "symmetry",
-            "skewness",
-            "late_response",
-            "noise_filter",
-        )
+        measures = ("whiteness", "whiteness_after", "symmetry", "skewness", "sensor_step")
         return {
             "output": dynamics.output if dynamics else None,
             "names": list(self.names),
@@ -155,6 +196,9 @@ class Report(Printed):
             "empty": bool(np.any(np.greater(*self.intervals))),
             "bounds": self.bounds,
             "gains": {name: json_numbers(gain) for name, gain in self.gains.items()},
+            "single": {name: json_numbers(one) for name, one in self.single.items()},
+            "single_guarantee": self.single_guarantee,
+            "fit": json_numbers(self.fit),
             "verdict": self.verdict,
             "reason": self.reason,
             "p_value": self.p_value,
@@ -168,7 +212,9 @@ class Report(Printed):
             "time_unit": self.model.timebase.unit,
             "diagnostics": {
                 **{name: json_numbers(getattr(found, name)) for name in measures},
-                "block": found.block,
+                "weighted": found.weighted,
+                "p_values": {str(code): float(p) for code, p in found.p_values.items()},
+                "codes": [note.code for note in (*found.doubts, *found.notes)],
                 "notes": [*found.doubts, *found.notes],
             },
         }

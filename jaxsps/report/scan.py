@@ -1,4 +1,4 @@
-"""A sequence of UD-SPS tests on nested models: what the scans of order and delay share."""
+"""A sequence of tests on nested models: what the scans of order and delay share."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,18 +11,14 @@ from jaxsps._backend.checks import one_of
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.least_squares import triangular_factor
 from jaxsps._backend.linalg import unit_columns
-from jaxsps._backend.precision import to_host
 from jaxsps.methods.draw import draw
+from jaxsps.models.base import Guarantee
 from jaxsps.models.bases import laguerre
-from jaxsps.models.instruments import with_instruments
 from jaxsps.models.lags import arx
-from jaxsps.models.memory import require_room
-from jaxsps.models.prefilter import filtered, treat_noise
+from jaxsps.models.prefilter import require_room
 from jaxsps.models.regression import Regression
-from jaxsps.perturbations import rejected_ranks
-from jaxsps.report.analyze import explaining_excitation
-from jaxsps.report.diagnostics import diagnose
-from jaxsps.report.report import describe_noise
+from jaxsps.report.diagnostics import describe_noise
+from jaxsps.report.excitation import explaining_excitation
 from jaxsps.report.text import Printed, Sheet
 from jaxsps.sets.quadric.nested import nested_depths
 
@@ -33,11 +29,11 @@ class Scan(Printed):
 
     Attributes:
         candidates: the orders or the delays, increasing.
-        p_values: for each, a p-value for "this model matches"; never below the true one.
-        rejected: for each, whether its region is certified empty.
-        chosen: the simplest that is not rejected, or None.
+        p_values: for each, a p-value for "this model matches".
+        rejected: for each, whether it is rejected.
+        chosen: the one to use, or None.
         guarantee: "exact" or "approximate", for the chance of choosing too rich a model.
-        trusted: false if the checks behind a report's "inconclusive" fail: see `notes`.
+        trusted: false if a report on that model would not be: see `notes`.
     """
 
     subject: str
@@ -46,7 +42,7 @@ class Scan(Printed):
     rejected: np.ndarray
     chosen: int | None
     confidence: float
-    guarantee: str
+    guarantee: Guarantee
     trusted: bool
     rows: int
     noise: str
@@ -57,7 +53,9 @@ class Scan(Printed):
         for value, p_value, rejected in zip(self.candidates, self.p_values, self.rejected):
             state = "chosen" if value == self.chosen else "rejected" if rejected else ""
             table.append([str(value), f"{p_value:.3g}", state])
-        fault = "long" if self.subject == "order" else "short"
+        fault = (
+            "the shortest that passes is too long" if self.subject == "order" else "it is too short"
+        )
         bound = "about" if self.guarantee == "approximate" else "at most"
         found = f"{self.chosen}" + ", but inconclusive: not to be trusted" * (not self.trusted)
         remarks = [
@@ -67,12 +65,12 @@ class Scan(Printed):
             ),
             (
                 "Risk",
-                f"it is too {fault} in {bound} {100 * (1 - self.confidence):.6g}% of records.",
+                f"{fault} in {bound} {100 * (1 - self.confidence):.6g}% of records.",
             ),
             ("Noise", self.noise),
             *(("Note", note) for note in self.notes),
         ]
-        return Sheet(f"UD-SPS tests of the {self.subject}, {self.rows} rows", table, remarks)
+        return Sheet(f"Tests of the {self.subject}, {self.rows} rows", table, remarks)
 
     def to_dict(self) -> dict[str, Any]:
         """The scan in plain values, ready for JSON."""
@@ -100,7 +98,7 @@ def widest_model(
         widest = arx(u, y, na * (kind == "arx"), nb, reference=reference, **options)
     if isinstance(widest, tuple):
         raise InputError(f"y has {len(widest)} outputs: scan one at a time.")
-    require_room("A scan", widest, diagnosed=False)
+    require_room("A scan", widest)
     return widest
 
 
@@ -111,42 +109,17 @@ def entry_steps(model: Regression, outputs: Sequence[int], terms: Sequence[int])
     return np.array(steps + [0] * model.dynamics.offset)
 
 
-def run_scan(
-    widest: Regression,
-    steps: np.ndarray,
-    key: Any,
-    confidence: float,
-    m: int | None,
-    noise: str,
-    pilot: Regression | None = None,
+def nested_tests(
+    model: Regression, steps: np.ndarray, key: Any, confidence: float, m: int | None
 ) -> dict[str, Any]:
-    """Test the models whose columns have entered by step 1, 2, …, all from one pass.
-
-    The noise is judged on the `pilot`, which by default is the widest model.
-    """
-    one_of("noise", noise, ("auto", "independent"))
-    require_room("A scan", widest, m=rejected_ranks(confidence, m)[0], diagnosed=noise == "auto")
-    block, treatment = 1, "taken as independent."
-    doubts = notes = tuple[str, ...]()
-    if noise == "auto":
-        treated = treat_noise(pilot or widest, noise)
-        found = diagnose(pilot or widest, treated)
-        block, treatment = treated.block, describe_noise(found)
-        doubts, notes = found.doubts, found.notes
-        assert isinstance(treated.model, Regression)
-        model = treated.model
-        if pilot is not None:
-            whole = filtered(to_host(with_instruments(widest)), found.noise_filter)
-            model = dataclasses.replace(whole, guarantee=model.guarantee)
-    else:
-        model = with_instruments(widest)
-    drawn, arranged = draw(model, key, None, confidence, m, block), np.argsort(steps, kind="stable")
+    """UD-SPS tests of the models whose columns have entered by step 1, 2, …, from one pass."""
+    drawn, arranged = draw(model, key, None, confidence, m), np.argsort(steps, kind="stable")
     names, precision = [model.names[j] for j in arranged], model.precision[np.append(arranged, -1)]
     sizes = [int(np.sum(steps <= step)) for step in range(1, steps.max() + 1)]
-    with explaining_excitation(widest), blas_threads_for(len(names)):
-        nested = dataclasses.replace(
-            model, regressors=model.regressors[:, arranged], precision=precision
-        )
+    nested = dataclasses.replace(
+        model, regressors=model.regressors[:, arranged], precision=precision
+    )
+    with explaining_excitation(model), blas_threads_for(len(names)):
         test = drawn.quadrics(
             nested.design(drawn.randomisation.size, True), names, model.extra_names
         )
@@ -157,9 +130,7 @@ def run_scan(
         "confidence": drawn.confidence,
         "guarantee": model.guarantee,
         "rows": len(model.rows),
-        "noise": treatment,
-        "trusted": not doubts,
-        "notes": (*doubts, *notes),
+        "noise": describe_noise(model.noise_spectrum is not None),
     }
 
 

@@ -31,6 +31,7 @@ class Band:
             of sampled members.
         radius: for a frequency response, the radius of the disc around the estimate's complex
             value that holds the others; otherwise None.
+        pointwise: whether it is a single interval at each point, from `Report.single_band`.
     """
 
     at: Array
@@ -39,6 +40,7 @@ class Band:
     upper: Array
     radius: Array | None
     guaranteed: bool = static()
+    pointwise: bool = static(default=False)
 
 
 def dynamics_of(region: Region, model: Model) -> Dynamics:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.precision import on_host_if_eager, public
 from jaxsps._backend.types import Array, Theta, Thetas
@@ -57,6 +58,8 @@ def static_gain(region: Region, model: Model, *, input: int | str | None = None)
         True
     """
     dynamics, test, ends = dynamics_of(region, model), region.test, None
+    if dynamics.coupled:
+        raise InputError("The gains of outputs that share lags need all their models: use analyze.")
     system, which = system_of(dynamics), dynamics.input_number(input)
     rows = system.frequency_rows(which, np.zeros(1), test.d)
     if rows and rows.a is None and is_quadric(region):

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsps._backend.devices import require_memory
 from jaxsps._backend.kernels import kernel
-from jaxsps._backend.precision import namespace
+from jaxsps._backend.precision import namespace, on_host_if_eager
 from jaxsps._backend.selection import largest
 from jaxsps._backend.types import Array, Theta, Thetas
 from jaxsps.data.dynamics import Dynamics
@@ -75,6 +75,12 @@ def _sampled_in_frequency(
     return response, jnp.where(around, 0, lower), upper, behind, ahead, radius
 
 
+def unwrapped_phase(response: Array, omega: Array, delay: Any) -> Array:
+    """The phase along `omega`. The delay's part is known, however far apart the frequencies are."""
+    xp = namespace(response, omega, delay)
+    return xp.unwrap(xp.angle(response * xp.exp(1j * omega * delay))) - omega * delay
+
+
 def frequency_band(
     region: Region, dynamics: Dynamics, which: int, kind: str, at: Array, omega: Array
 ) -> Band:
@@ -95,6 +101,5 @@ def frequency_band(
     response, lower, upper, behind, ahead, radius = map(xp.asarray, found)
     if kind == "magnitude":
         return Band(at, xp.abs(response), lower, upper, radius, guaranteed)
-    lag = omega * dynamics.delay[which]
-    phase = xp.unwrap(xp.angle(response * xp.exp(1j * lag))) - lag
+    phase = unwrapped_phase(response, omega, system.delay(on_host_if_eager(region.estimate), which))
     return Band(at, phase, phase + behind, phase + ahead, radius, guaranteed)

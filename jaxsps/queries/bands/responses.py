@@ -7,12 +7,29 @@ import numpy as np
 from jaxsps._backend.checks import finite_array, one_of
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import public
+from jaxsps._backend.types import Array
 from jaxsps.data.record import read_inputs
 from jaxsps.models.base import Model
 from jaxsps.queries.bands.band import Band, dynamics_of, read_sample_time
 from jaxsps.queries.bands.in_frequency import frequency_band
 from jaxsps.queries.bands.in_time import time_band, whole_samples
 from jaxsps.sets.region import Region
+
+
+def read_points(kind: str, at: Any) -> Array:
+    """Check a band's kind, and its times or frequencies."""
+    one_of("kind", kind, ("impulse", "step", "magnitude", "phase"))
+    points = finite_array("at", at)
+    if points.ndim > 1 or points.size == 0:
+        raise InputError(f"at has shape {points.shape}: it must be a list of times or frequencies.")
+    return points.reshape(-1)
+
+
+def unit_input(kind: str, samples: int, inputs: int, which: int) -> np.ndarray:
+    """An "impulse" or a "step" on one of the inputs."""
+    table = np.zeros((samples, inputs))
+    table[: 1 if kind == "impulse" else None, which] = 1
+    return table
 
 
 @public
@@ -48,16 +65,11 @@ def response_band(
         (True, True)
     """
     dynamics, step = dynamics_of(region, model), read_sample_time(sample_time)
-    one_of("kind", kind, ("impulse", "step", "magnitude", "phase"))
-    which, points = dynamics.input_number(input), finite_array("at", at)
-    if points.ndim > 1 or points.size == 0:
-        raise InputError(f"at has shape {points.shape}: it must be a list of times or frequencies.")
-    points = points.reshape(-1)
+    which, points = dynamics.input_number(input), read_points(kind, at)
     if kind in ("magnitude", "phase"):
         return frequency_band(region, dynamics, which, kind, points, points * step)
     samples = whole_samples(points, step)
-    inputs = np.zeros((samples.max() + 1, len(dynamics.inputs)))
-    inputs[: 1 if kind == "impulse" else None, which] = 1
+    inputs = unit_input(kind, samples.max() + 1, len(dynamics.inputs), which)
     return time_band(region, dynamics, inputs, False, samples, points)
 
 
@@ -78,6 +90,8 @@ def prediction_band(
     dynamics, step = dynamics_of(region, model), read_sample_time(sample_time)
     if len(region.names) < len(model.names):
         raise InputError("This region leaves out the offset, which a prediction needs: use sps.")
+    if dynamics.offset > 1:
+        raise InputError("Each experiment has its own offset, and a new one has none: fit one.")
     inputs = read_inputs("u", u, dynamics.inputs, model.timebase)
     samples = np.arange(len(inputs))
-    return time_band(region, dynamics, inputs, dynamics.offset, samples, step * samples)
+    return time_band(region, dynamics, inputs, bool(dynamics.offset), samples, step * samples)

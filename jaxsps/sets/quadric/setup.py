@@ -25,10 +25,7 @@ def build_quadrics(
     d, p, own, fit = table.regressors.shape[1], table.tested, table.own, fit_design(table)
 
     def whitened_window(start: Any, count: int) -> Array:
-        rows = table.window(start, count)
-        error = (rows[-1] - fit.estimate @ rows[own]) / fit.noise_scale
-        apart = [] if table.instruments is None else [fit.to_theta.T @ rows[own]]
-        return jnp.concatenate([fit.to_basis.T @ rows[:p], *apart, error[None]])
+        return table.whitened(table.window(start, count), fit)
 
     moments = randomisation.moments(whitened_window, np.arange(p), np.r_[own, table.width - 1])
     # One step of refinement moves the origin to where Z₀ is least. Then n·Zᵢ = ‖sumsᵢ (z, 1)‖².

@@ -1,0 +1,47 @@
+"""The states and findings of a report. Each is a string, which programs can tell by its code."""
+
+from typing import Self
+
+from jaxsps.models.base import State
+
+
+class Verdict(State):
+    """What the data say about a model."""
+
+    UNDERMODELLED = "undermodelled"
+    NOT_REJECTED = "not rejected"
+    INCONCLUSIVE = "inconclusive"
+    EXACT_FIT = "exact fit"
+    NOT_TESTED = "not tested"
+
+
+class Code(State):
+    """The kinds of finding."""
+
+    NEXT_LAGS = "next lags"
+    SLOW_TAIL = "slow tail"
+    EARLIER_LAGS = "earlier lags"
+    FAR_LAG = "far lag"
+    CONSTANTS = "constants"
+    TREND = "trend"
+    EXTRA_COLUMNS = "extra columns"
+    STUCK_OUTPUT = "stuck output"
+    NOT_CONVERGED = "not converged"
+    NO_POINT_FOUND = "no point found"
+    WEAK_INPUT = "weak input"
+    COARSE_SENSOR = "coarse sensor"
+    CORRELATED_NOISE = "correlated noise"
+    SKEWED_NOISE = "skewed noise"
+    WIDENED = "widened"
+    UNBOUNDED = "unbounded"
+
+
+class Finding(str):
+    """A sentence or two, with a cause and a remedy, and its `code`."""
+
+    code: Code
+
+    def __new__(cls, text: str, code: Code = Code.WIDENED) -> Self:
+        finding = super().__new__(cls, text)
+        finding.code = code
+        return finding
