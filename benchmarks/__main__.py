@@ -11,6 +11,9 @@ from threadpoolctl import threadpool_info
 from benchmarks import scale, speed
 from benchmarks.functions import functions
 from benchmarks.harness import header
+from benchmarks.honesty import honesty
+
+_NAMED = {"functions": functions, "honesty": honesty}
 
 
 def _blas() -> str:
@@ -21,10 +24,10 @@ def main() -> None:
     """Run the groups asked for."""
     names = [job.__name__ for job in (*speed.JOBS, *scale.JOBS)]
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    groups = f"{', '.join(names)}; and functions, which runs only when it is named"
+    groups = f"{', '.join(names)}; and {', '.join(_NAMED)}, which run only when they are named"
     parser.add_argument("groups", nargs="*", metavar="group", help=groups)
     chosen = parser.parse_args().groups or names
-    if unknown := set(chosen) - {*names, "functions"}:
+    if unknown := set(chosen) - {*names, *_NAMED}:
         parser.error(f"no group {unknown.pop()}: choose from {groups}")
     print(
         f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, "
@@ -39,8 +42,8 @@ def main() -> None:
         header("Job", "jaxsps", "Compiling", "Baseline", "Its time", "Ratio", "Target")
     for job in races:
         job()
-    if "functions" in chosen:
-        functions()
+    for name in _NAMED.keys() & chosen:
+        _NAMED[name]()
 
 
 if __name__ == "__main__":

@@ -44,19 +44,27 @@ def newey_west(model: jaxsps.Model) -> tuple[float, float]:
     top[poles] = gain
     scores = top @ inverse * (y - x @ theta) / (1 - theta[poles].sum())
     lags = int(4 * (n / 100) ** (2 / 9))
-    terms = ((1 - abs(k) / (lags + 1)) * scores[abs(k) :] @ scores[: n - abs(k)] for k in range(-lags, lags + 1))
+    terms = (
+        (1 - abs(k) / (lags + 1)) * scores[abs(k) :] @ scores[: n - abs(k)]
+        for k in range(-lags, lags + 1)
+    )
     half = student.ppf(0.975, n - len(theta)) * np.sqrt(sum(terms) * n / (n - len(theta)))
     return gain - half, gain + half
 
 
-def outcome(case: Callable[[Random], Trial], records: int = RECORDS, first_seed: int = 0) -> Outcome:
+def outcome(
+    case: Callable[[Random], Trial], records: int = RECORDS, first_seed: int = 0
+) -> Outcome:
     """Analyse many records of one case."""
     found = []
     for seed in range(first_seed, first_seed + records):
         model, truth = case(np.random.default_rng(seed))
         report = jaxsps.analyze(model, key=seed)
         report, model = (report[0], model[0]) if isinstance(model, tuple) else (report, model)
-        joint = {**dict(zip(report.names, zip(*report.intervals))), **{f"gain of {k}": v[1:] for k, v in report.gains.items()}}
+        joint = {
+            **dict(zip(report.names, zip(*report.intervals))),
+            **{f"gain of {k}": v[1:] for k, v in report.gains.items()},
+        }
         names = [name for name in truth if name in report.single]
         single = [not report.single[k][1] <= truth[k] <= report.single[k][2] for k in names]
         missed = any(not joint[k][0] <= truth[k] <= joint[k][1] for k in names if k in joint)
@@ -65,16 +73,35 @@ def outcome(case: Callable[[Random], Trial], records: int = RECORDS, first_seed:
         width, wrong = np.ptp(report.single["gain of u"]), not lower <= truth["gain of u"] <= upper
         found.append([report.trusted, missed, unbounded, wrong, width, upper - lower, *single])
     table = np.array(found, float)
-    (trusted, _, unbounded, classical), widths = table[:, :4].mean(axis=0), np.median(table[:, 4:6], axis=0)
-    misleading = (table[:, :1] * table).mean(axis=0)
-    return Outcome(trusted, misleading[6:].max(), misleading[1], unbounded, widths[0], classical, widths[1])
+    (trusted, _, unbounded, classical), widths = (
+        table[:, :4].mean(axis=0),
+        np.median(table[:, 4:6], axis=0),
+    )
+    misleading = (table[:, :1] * (table > 0)).mean(axis=0)
+    return Outcome(
+        trusted, misleading[6:].max(), misleading[1], unbounded, widths[0], classical, widths[1]
+    )
 
 
 def honesty() -> None:
     """The table, for right models and then for wrong ones."""
     for title, cases in [("A right model", RIGHT), ("A wrong model", WRONG)]:
-        header(title, "Trusted", "Misleading: single", "joint", "Gain's width", "Newey-West: misses", "width")
+        header(
+            title,
+            "Trusted",
+            "Misleading: single",
+            "joint",
+            "Gain's width",
+            "Newey-West: misses",
+            "width",
+        )
         for name, case in cases.items():
             found = outcome(case, first_seed=10_000)
             shares = (f"{share:.1%}" for share in (found.trusted, found.single, found.joint))
-            row(name, *shares, f"{found.width:.2g}", f"{found.classical:.0%}", f"{found.classical_width:.2g}")
+            row(
+                name,
+                *shares,
+                f"{found.width:.2g}",
+                f"{found.classical:.0%}",
+                f"{found.classical_width:.2g}",
+            )

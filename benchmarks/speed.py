@@ -138,6 +138,28 @@ def _outer(n: int, d: int, target: float) -> None:
     )
 
 
+def single() -> None:
+    """From the data to single intervals."""
+    for n, d in [(100_000, 10), (10_000, 100)]:
+        _single(n, d)
+
+
+def _single(n: int, d: int) -> None:
+    x, y = regression(n, d)
+    signs = np.asarray(jaxsps.sps(jaxsps.linear(x, y), key=0, m=200).perturbation.signs)
+
+    def theirs() -> np.ndarray:
+        quadric.draw_signs(200, n)  # Paid for, but the answer is compared on jaxsps's own signs.
+        return answers.half_sample_intervals(x, y, signs, 5)
+
+    compare(
+        f"data to single intervals, n = {n:,}, d = {d}",
+        lambda: np.array(jaxsps.single_intervals(jaxsps.linear(x, y), key=0)),
+        Baseline("batched NumPy", theirs, 2),
+        agree=np.allclose,
+    )
+
+
 def methods() -> None:
     """The general methods on the overview's bilinear example, n = 100."""
     u, y = map(np.asarray, jaxsps.systems.bilinear(0, 100))
@@ -251,4 +273,4 @@ def _experiments(m: int, trials: int = 100_000) -> None:
     )
 
 
-JOBS = [grid, scattered, outer, methods, responses, experiments]
+JOBS = [grid, scattered, outer, single, methods, responses, experiments]

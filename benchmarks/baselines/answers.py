@@ -61,3 +61,24 @@ def paper_coverage(trials: int, m: int, q: int, chunk: int = 1000, n: int = 50) 
         values = np.einsum("bij,bij->bi", sums @ np.linalg.inv(x.mT @ x), sums)
         hits += np.sum(np.sum(values[:, 1:] < values[:, :1], axis=1) < m - q)
     return hits / trials
+
+
+def half_sample_intervals(x: np.ndarray, y: np.ndarray, signs: np.ndarray, q: int) -> np.ndarray:
+    """Single intervals. Narrow tables take one matrix product, and wide ones a half each."""
+    table, d = np.column_stack([x, y]), x.shape[1]
+    whole = table.T @ table
+    if d <= 20:
+        j, k = np.triu_indices(d + 1)
+        sums = np.zeros((len(signs), len(j)))
+        for start in range(0, len(y), 2048):
+            rows = table[start : start + 2048]
+            sums += (signs[:, start : start + 2048] > 0).astype(float) @ (rows[:, j] * rows[:, k])
+        halves = np.empty((len(signs), d + 1, d + 1))
+        halves[:, j, k] = halves[:, k, j] = sums
+    else:
+        halves = np.array([(half := table[row > 0]).T @ half for row in signs])
+    both = np.stack([halves, whole - halves])
+    fits = np.linalg.solve(both[..., :d, :d], both[..., :d, d:])[..., 0]
+    return np.stack(
+        [np.sort(fits.min(axis=0), axis=0)[q - 1], np.sort(fits.max(axis=0), axis=0)[-q]]
+    )

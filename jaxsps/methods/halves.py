@@ -128,7 +128,7 @@ class Halves:
         return found
 
     def intervals(self, values: Array, slopes: Thetas, q: Any) -> Intervals:
-        """The single intervals of functions of θ, from their values at `thetas` and their slopes."""
+        """The single intervals of functions of θ, from their slopes and values at `thetas`."""
         xp = namespace(values, slopes)
         lower, upper = between_halves(xp.where(self.undetermined(slopes), np.nan, values), q)
         slack = self.slack * safe_norm(slopes @ self.unwhiten, 1) + 4 * EPSILON * xp.abs(

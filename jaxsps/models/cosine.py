@@ -16,7 +16,7 @@ _BEND_PENALTY = 2.0
 
 @dataclasses.dataclass(frozen=True)
 class CosineBasis:
-    """The orthonormal DCT-II of each experiment, with all the coefficients in order of frequency."""
+    """The orthonormal DCT-II of each experiment, with all coefficients in order of frequency."""
 
     lengths: tuple[int, ...]
 

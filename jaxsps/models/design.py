@@ -77,7 +77,7 @@ class Design(NamedTuple):
         )
 
     def whitened(self, rows: Array, fit: "Fit") -> Array:
-        """Transposed rows, with the columns that a fit covers orthonormal, and its residual last."""
+        """Transposed rows, with a fit's columns made orthonormal, and its residual last."""
         fitted, own = len(fit.to_basis), rows[self.own]
         apart = [] if self.instruments is None else [fit.to_theta.T @ own]
         error = (rows[-1] - fit.estimate @ own) / fit.noise_scale

@@ -47,7 +47,7 @@ class Separable(Invertible):
 
     @abc.abstractmethod
     def linear_part(self, shape: Array) -> Columns:
-        """The columns of the linear parameters, and last the target: noise = target − columns · b."""
+        """The linear parameters' columns, and last the target: noise = target − columns · b."""
 
     @abc.abstractmethod
     def theta_of(self, shape: Array, linear: Array) -> Theta:

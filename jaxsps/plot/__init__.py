@@ -1,7 +1,7 @@
 """Pictures. Each function takes and returns matplotlib axes, and reads in greyscale."""
 
 from jaxsps.plot.curves import band, bode, step
-from jaxsps.plot.findings import intervals, report_figure, residuals, scan, scan_figure
+from jaxsps.plot.findings import intervals, report_figure, residuals, scan, scan_figure, simulation
 from jaxsps.plot.maps import corner, outlines, rank_map, region, share_map
 
 __all__ = [
@@ -17,5 +17,6 @@ __all__ = [
     "scan",
     "scan_figure",
     "share_map",
+    "simulation",
     "step",
 ]

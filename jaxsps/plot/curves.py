@@ -6,10 +6,23 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxsps.models.base import Model
-from jaxsps.plot.style import DARK, FILL, axes_or_new, literal, remark, require_kind, time_label
+from jaxsps.models.basis_system import system_of
+from jaxsps.plot.style import (
+    DARK,
+    FILL,
+    INNER,
+    axes_or_new,
+    literal,
+    remark,
+    require_kind,
+    time_label,
+)
 from jaxsps.queries.bands.band import Band, dynamics_of
-from jaxsps.queries.bands.responses import response_band
+from jaxsps.queries.bands.responses import response_band, settling_samples
+from jaxsps.report.report import Report
 from jaxsps.sets.region import Region
+
+_MOST_POINTS = 200
 
 
 def band(band: Band, *, ax: Axes | None = None, scale: float = 1.0, log: bool = False) -> Axes:
@@ -28,8 +41,11 @@ def band(band: Band, *, ax: Axes | None = None, scale: float = 1.0, log: bool = 
     if np.any(lower > upper):
         remark(ax, "the region is empty")
     else:
-        label = "bound over the region" if band.guaranteed else "spread of samples (not a bound)"
-        ax.fill_between(at, lower.clip(*view), upper.clip(*view), color=FILL, label=label, zorder=0)
+        label = "joint bound" if band.guaranteed else "joint: spread of samples (not a bound)"
+        label, colour = ("pointwise", INNER) if band.pointwise else (label, FILL)
+        ax.fill_between(
+            at, lower.clip(*view), upper.clip(*view), color=colour, label=label, zorder=0
+        )
         endless = np.isinf(lower) | np.isinf(upper)
         if endless.any():
             ax.plot(
@@ -45,53 +61,98 @@ def band(band: Band, *, ax: Axes | None = None, scale: float = 1.0, log: bool = 
     return ax
 
 
+def _source(source: Region | Report, model: Model | None) -> tuple[Region, Any]:
+    """The region and the model of a report, or those that were given."""
+    return (source.region, source.model) if isinstance(source, Report) else (source, model)
+
+
+def _bands(
+    source: Region | Report,
+    model: Model | None,
+    kind: str,
+    at: Any,
+    ax: Axes,
+    scale: float = 1.0,
+    **options: Any,
+) -> Axes:
+    """The joint band, and for a report the pointwise one within it."""
+    joint = response_band(*_source(source, model), kind, at, **options)
+    if not isinstance(source, Report):
+        return band(joint, ax=ax, scale=scale, log=kind == "magnitude")
+    # The pointwise band sets the view, since the joint one can be far wider.
+    band(source.single_band(kind, at, **options), ax=ax, scale=scale, log=kind == "magnitude")
+    low, high = ax.get_ylim()
+    view = (
+        (low / 1.5, high * 1.5)
+        if kind == "magnitude"
+        else (1.1 * low - 0.1 * high, 1.1 * high - 0.1 * low)
+    )
+    label = "joint" + " (sampled)" * (not joint.guaranteed)
+    lower, upper = (scale * np.array([joint.lower, joint.upper])).clip(*view)
+    ax.fill_between(joint.at, lower, upper, lower <= upper, color=FILL, label=label, zorder=-1)
+    ax.set_ylim(view)
+    return ax
+
+
 def _path(region: Region, model: Model, which: int | str | None) -> str:
     dynamics = dynamics_of(region, model)
     return literal(f"{dynamics.inputs[dynamics.input_number(which)]} to {dynamics.output}")
 
 
 def step(
-    region: Region,
-    model: Model,
-    samples: int = 40,
+    region: Region | Report,
+    model: Model | None = None,
+    samples: int | None = None,
     *,
     ax: Axes | None = None,
     input: int | str | None = None,
     sample_time: float | None = None,
 ) -> Axes:
-    """The step response over `samples` samples, with its band, in the model's time."""
-    title, (dt, unit) = _path(region, model, input), model.timebase.overridden(sample_time)
-    at = dt * np.arange(samples)
-    ax = band(response_band(region, model, "step", at, input=input, sample_time=dt), ax=ax)
+    """The step response with its band, in the model's time. A report has a pointwise band too.
+
+    Args:
+        samples: how many to draw; by default until the response has settled.
+    """
+    (joint, fitted), ax = _source(region, model), axes_or_new(ax)
+    title, (dt, unit) = _path(joint, fitted, input), fitted.timebase.overridden(sample_time)
+    samples = samples or settling_samples(
+        fitted, joint.estimate, fitted.dynamics.input_number(input)
+    )
+    at = dt * np.unique(np.linspace(0, samples - 1, _MOST_POINTS).round())
+    _bands(region, model, "step", at, ax, input=input, sample_time=dt)
     ax.set(xlabel=time_label(unit), ylabel="step response", title=title)
     ax.legend(fontsize="small")
     return ax
 
 
 def bode(
-    region: Region,
-    model: Model,
+    region: Region | Report,
+    model: Model | None = None,
     at: Any = None,
     *,
     axes: Any = None,
     input: int | str | None = None,
     sample_time: float | None = None,
 ) -> np.ndarray:
-    """Magnitude and phase with their bands, on two axes, in the model's time.
+    """Magnitude and phase with their bands, on two axes. A report has pointwise bands too.
 
-    `at` is as for `response_band`: in radians a sample, unless `sample_time` is given.
+    The axis is in the model's time. `at` is as for `response_band`: in radians a sample, unless
+    `sample_time` is given.
     """
-    pair = axes_or_new(axes, (2,), sharex=True)
-    title, (dt, unit) = _path(region, model, input), model.timebase.overridden(sample_time)
-    if at is None or sample_time is None:
-        at = np.divide(np.geomspace(0.01, np.pi, 200) if at is None else at, dt)
-    magnitude, phase = (
-        response_band(region, model, kind, at, input=input, sample_time=dt)
-        for kind in ("magnitude", "phase")
-    )
-    band(magnitude, ax=pair[0], log=True).set(xscale="log", ylabel="magnitude")
-    pair[0].set_title(title)
+    (joint, fitted), pair = _source(region, model), axes_or_new(axes, (2,), sharex=True)
+    title, (dt, unit) = _path(joint, fitted, input), fitted.timebase.overridden(sample_time)
+    if at is None:
+        which, estimate = fitted.dynamics.input_number(input), np.asarray(joint.estimate)
+        lowest = min(0.01, 0.3 / settling_samples(fitted, estimate, which))
+        # Past a full turn of delay the phase would squeeze out everything else.
+        highest = min(
+            np.pi, 2 * np.pi / max(float(system_of(fitted.dynamics).delay(estimate, which)), 1)
+        )
+        at, sample_time = np.geomspace(lowest, highest, _MOST_POINTS), None
+    at = at if sample_time else np.divide(at, dt)
+    _bands(region, model, "magnitude", at, pair[0], input=input, sample_time=dt)
+    pair[0].set(xscale="log", ylabel="magnitude", title=title)
     pair[0].legend(fontsize="small")
-    band(phase, ax=pair[1], scale=180 / np.pi)
+    _bands(region, model, "phase", at, pair[1], 180 / np.pi, input=input, sample_time=dt)
     pair[1].set(xscale="log", ylabel="phase (degrees)", xlabel=f"frequency (rad/{unit})")
     return pair

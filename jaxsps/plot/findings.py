@@ -13,6 +13,7 @@ from jaxsps.plot.style import (
     ACCENT,
     DARK,
     FILL,
+    INNER,
     MUTED,
     axes_or_new,
     literal,
@@ -21,6 +22,7 @@ from jaxsps.plot.style import (
     require_kind,
     time_label,
 )
+from jaxsps.report.joint import gain_names
 from jaxsps.report.report import Report, Reports
 from jaxsps.report.scan import Scan
 from jaxsps.report.whiteness import autocorrelation
@@ -31,17 +33,23 @@ _MOST_LABELS = 25
 
 
 def intervals(source: Region | Report, *, ax: Axes | None = None, offset: bool = False) -> Axes:
-    """Each parameter's estimate and interval. An arrow marks an end that is infinite.
+    """Each parameter's estimate and joint interval, and for a report its single interval too.
+
+    An arrow marks an end that is infinite.
 
     Args:
-        offset: also draw the offset, which is usually on another scale.
+        offset: also draw the offsets, which are usually on another scale.
     """
+    report = source if isinstance(source, Report) else None
     region, ax = source.region if isinstance(source, Report) else source, axes_or_new(ax)
-    bounds = is_quadric(region)
-    ask = jaxsps.intervals if bounds else jaxsps.attained_intervals
-    ends = source.intervals if isinstance(source, Report) else ask(region)
-    count = len(region.names) - (not offset and region.names[1:][-1:] == ("offset",))
-    estimate, lower, upper = np.array([region.estimate, *ends])[:, :count]
+    ends = (
+        report.intervals
+        if report
+        else (jaxsps.intervals if is_quadric(region) else jaxsps.attained_intervals)(region)
+    )
+    offsets = region.dynamics.offset_names if region.dynamics and not offset else []
+    bounds, count = ends.certified, sum(name not in offsets for name in region.names)
+    estimate, lower, upper = np.array([source.estimate, *ends])[:, :count]
     rows, finite = np.arange(count), np.concatenate([estimate, lower, upper])
     finite = finite[np.isfinite(finite)]
     margin = 0.1 * (np.ptp(finite) or abs(finite[0]) or 1)
@@ -49,7 +57,12 @@ def intervals(source: Region | Report, *, ax: Axes | None = None, offset: bool =
     if np.any(lower > upper):
         remark(ax, "the region is empty" if bounds else "no point of the region was found")
     else:
-        ax.hlines(rows, lower.clip(*view), upper.clip(*view), color=DARK, linewidth=2)
+        ax.hlines(
+            rows, lower.clip(*view), upper.clip(*view), color=DARK, linewidth=1, label="joint"
+        )
+        if report:
+            single = np.array(list(report.single.values()))[:count, 1:].clip(*view)
+            ax.hlines(rows, *single.T, color=DARK, linewidth=3.5, label="single")
         for edge, end, marker in [(view[0], lower, "<"), (view[1], upper, ">")]:
             for row in rows[np.isinf(end)]:
                 ax.plot(edge, row, marker, color=DARK, clip_on=False)
@@ -57,26 +70,51 @@ def intervals(source: Region | Report, *, ax: Axes | None = None, offset: bool =
     ax.axvline(0, color=MUTED, linewidth=0.6, zorder=0)
     labelled = rows[:: -(-count // _MOST_LABELS)]
     ax.set_yticks(labelled, [literal(region.names[row]) for row in labelled])
-    kind = "simultaneous intervals" if bounds else "attained intervals (not bounds)"
+    kind = "joint intervals" if bounds else "attained intervals (not bounds)"
+    kind = f"single intervals (thick), and {kind}" if report else kind
     ax.set(xlim=view, ylim=(count - 0.5, -0.5), xlabel=f"{percent(region.confidence)} {kind}")
     ax.locator_params("x", nbins=5)
-    if isinstance(source, Report):
-        ax.set_title(source.verdict + ": not to be trusted" * (not source.trusted))
+    return ax
+
+
+def simulation(report: Report, *, ax: Axes | None = None) -> Axes:
+    """A report's simulated output, over the measured one."""
+    require_kind(report, Report, "analyze, for one output")
+    ax, (dt, unit), dynamics = axes_or_new(ax), report.model.timebase, report.model.dynamics
+    measured, time = np.asarray(report.measured), dt * np.arange(len(report.measured))
+    ax.plot(time, measured, color=INNER, linewidth=1.5, label="measured")
+    # A simulation that runs away must not set the view.
+    view = np.add(ax.get_ylim(), 0.1 * np.ptp(ax.get_ylim()) * np.array([-1, 1]))
+    ax.plot(
+        time, report.simulated, color=DARK, linewidth=1, label=f"simulated (fit {report.fit:.3g}%)"
+    )
+    ax.set(xlabel=time_label(unit), ylabel=literal(dynamics.output if dynamics else "y"), ylim=view)
+    ax.legend(
+        fontsize="small",
+        ncols=2,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        borderpad=0,
+    )
+    ax.set_title(report.verdict + ": not to be trusted" * (not report.trusted), loc="left")
     return ax
 
 
 def residuals(report: Report, *, axes: Any = None) -> np.ndarray:
-    """A report's residuals, after any filter, and their autocorrelation, on two axes."""
+    """A report's residuals, after any weighting, and their autocorrelation, on two axes."""
     require_kind(report, Report, "analyze, for one output")
     pair, errors = axes_or_new(axes, (2,)), np.asarray(report.diagnostics.residuals)
-    filtered = len(report.diagnostics.noise_filter) > 0
-    (dt, unit), rows = report.model.timebase, report.model.rows
-    pair[0].plot(dt * rows.lag(np.arange(rows.runs[-1].stop), 0), errors, color=DARK, linewidth=0.6)
-    pair[0].set(xlabel=time_label(unit), ylabel="filtered residual" if filtered else "residual")
+    (dt, unit), rows = report.model.timebase, report.model.in_time().tangent().rows
+    pair[0].plot(dt * rows.samples(), errors, color=DARK, linewidth=0.6)
+    pair[0].set(
+        xlabel=time_label(unit),
+        ylabel="weighted residual" if report.diagnostics.weighted else "residual",
+    )
     lags = max(min(25, len(errors) // 4), 1)
     limit = 1.96 / np.sqrt(len(errors))
     pair[1].axhspan(-limit, limit, color=FILL, label="95% for white noise")
-    correlation = autocorrelation(errors, report.model.rows.places(), lags)
+    correlation = autocorrelation(errors, rows.places(), lags)
     pair[1].bar(np.arange(1, lags + 1), correlation, width=0.35, color=DARK)
     pair[1].set(xlabel="lag", ylabel="autocorrelation")
     pair[1].legend(fontsize="small")
@@ -112,18 +150,17 @@ def scan_figure(found: Scan) -> Figure:
 
 
 def report_figure(found: Report | Reports) -> Figure:
-    """A figure with the intervals, the step responses and the residuals of each report."""
+    """A figure with each report's simulation, intervals, residuals and step responses."""
     reports = found if isinstance(found, Reports) else [found]
-    figure = Figure(figsize=(13, 4.6 * len(reports)), layout="constrained")
-    panels = figure.subfigures(len(reports), 3, squeeze=False)
-    for report, (left, middle, right) in zip(reports, panels):
-        intervals(report, ax=left.subplots())
-        residuals(report, axes=right.subplots(2))
-        if (dynamics := report.model.dynamics) is None:
-            continue
-        samples = max(dynamics.delay) + max(dynamics.nb) + (30 if dynamics.na else 5)
-        for which, ax in enumerate(np.ravel(middle.subplots(len(dynamics.inputs)))):
-            step(report.region, report.model, samples, ax=ax, input=which)
-            if not report.trusted:
-                ax.get_legend().set_title("not to be trusted")
+    inputs = len(gain_names(reports[0].model))
+    step_rows = -(-inputs // 3) * (inputs > 1)
+    figure = Figure(figsize=(13, (6.6 + 2.8 * step_rows) * len(reports)), layout="constrained")
+    for report, part in zip(reports, figure.subfigures(len(reports), squeeze=False)[:, 0]):
+        grid = part.add_gridspec(3 + step_rows, 3, height_ratios=[3, 1.5, 1.5] + [2.4] * step_rows)
+        simulation(report, ax=part.add_subplot(grid[0, :]))
+        intervals(report, ax=part.add_subplot(grid[1:3, : 1 if inputs == 1 else 2]))
+        residuals(report, axes=[part.add_subplot(grid[row, 2]) for row in (1, 2)])
+        for which in range(inputs):
+            place = grid[3 + which // 3, which % 3] if inputs > 1 else grid[1:3, 1]
+            step(report, ax=part.add_subplot(place), input=which)
     return figure

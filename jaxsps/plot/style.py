@@ -8,7 +8,7 @@ from jaxsps._backend.errors import InputError
 from jaxsps.data.stamps import SAMPLES, UNSTATED
 from jaxsps.report.text import printable
 
-FILL, DARK, MUTED, ACCENT = "#b9cde5", "#1f3b60", "#777777", "#a61c1c"
+FILL, INNER, DARK, MUTED, ACCENT = "#cfdcee", "#8fabd1", "#1f3b60", "#777777", "#a61c1c"
 
 
 def literal(text: str) -> str:

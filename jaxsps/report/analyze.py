@@ -8,28 +8,21 @@ from typing import Any, overload
 import numpy as np
 
 from jaxsps._backend.checks import probability
-from jaxsps._backend.precision import public, require_host, to_host
+from jaxsps._backend.precision import public, require_host
 from jaxsps.methods.pair_test import PAIRS
-from jaxsps.methods.sps import iv_sps, sps
 from jaxsps.models.base import Guarantee, Model, require_model
 from jaxsps.models.basis_system import system_of
-from jaxsps.models.cosine import CosineBasis
-from jaxsps.models.design import DependentColumns
-from jaxsps.models.instruments import with_instruments
-from jaxsps.models.prefilter import Weighting, weighted
 from jaxsps.perturbations import key_words, rejected_ranks
-from jaxsps.queries.bands.gain import static_gain
-from jaxsps.queries.intervals import bounds_along
 from jaxsps.report.coupled import coupled_reports
 from jaxsps.report.diagnostics import diagnose
-from jaxsps.report.examination import Examination, Extension, examine
+from jaxsps.report.examination import Examination, examine
 from jaxsps.report.excitation import explaining_excitation
 from jaxsps.report.findings import Code, Finding, Verdict
+from jaxsps.report.joint import gain_names, joint_region
 from jaxsps.report.report import Report, Reports
+from jaxsps.report.scores import Extension
 from jaxsps.report.uncertainty import Single, Uncertainty, uncertainty_of
 from jaxsps.sets.base import Intervals
-from jaxsps.sets.quadric.answers import is_quadric, quadrics_of
-from jaxsps.sets.region import Region
 
 _UNBOUNDED = Finding(
     "An infinite end means that too few parts of the record bear on that parameter. Use more input "
@@ -42,75 +35,9 @@ _NO_POINT = Finding(
 )
 
 
-def _gain_names(model: Model) -> tuple[str, ...]:
-    """The inputs that have a gain of their own in this model."""
-    return model.dynamics.inputs if model.dynamics and not model.dynamics.coupled else ()
-
-
-def _joint(region: Region, model: Model) -> tuple[Intervals, np.ndarray, np.ndarray]:
-    """The joint intervals of θ, and the lower and upper ends of θ's and then the gains'."""
-    d, inputs = len(region.names), _gain_names(model)
-    system: Any = model.dynamics and system_of(model.dynamics)
-    rows = [system.frequency_rows(j, np.zeros(1), d) for j in range(len(inputs))]
-    # A gain that is linear in θ is one more direction, and compiles nothing more.
-    linear = all(one and one.a is None for one in rows)
-    directions = np.vstack([np.eye(d), *(one.b.real for one in rows if linear)])
-    found = to_host(bounds_along(region.test, directions))
-    bands = [to_host(static_gain(region, model, input=name)) for name in inputs if not linear]
-    lower, upper = (
-        np.append(getattr(found, end), [getattr(x, end) for x in bands]) for end in found._fields
-    )
-    return found, lower, upper
-
-
-def _region(found: Examination, **options: Any) -> tuple[Model, Region, Intervals, Any, Any]:
-    """The joint region: exact where the model allows it and the gains then have bounds."""
-    source, linear = found.source, found.source.regression()
-    exact = source.guarantee == Guarantee.EXACT and not found.weighted
-    tried: list[Model] = [with_instruments(linear) if linear else source] * exact
-    for model in (
-        [*tried, found.tested] if not linear or linear.regressors_hold_noise or not exact else tried
-    ):
-        try:
-            region = (iv_sps if (own := model.regression()) and own.regressors_hold_noise else sps)(
-                model, **options
-            )
-        except DependentColumns:
-            if model is found.tested:
-                raise
-            continue
-        if is_quadric(region) and found.halves.slack >= 1:
-            test = quadrics_of(region, "analyze").with_ties_inside()
-            region = dataclasses.replace(
-                region, test=test, guarantee=region.guarantee.weakened(Guarantee.AT_LEAST)
-            )
-        ends, lower, upper = _joint(region, model)
-        if np.isfinite(lower[len(region.names) :]).all():
-            break
-    if (
-        not found.weighted
-        and model is found.tested
-        and np.isinf(lower[len(region.names) :]).any()
-        and model.regression()
-        and found.tested.past_outputs
-    ):
-        # Where the input switches seldom, a few rows hold all that is known: mixing shares it out.
-        flat = Weighting(
-            CosineBasis(found.linear.rows.experiment_lengths()), np.ones(len(found.linear.rows))
-        )
-        region = iv_sps(
-            model := dataclasses.replace(weighted(found.linear, flat), noise_spectrum=None),
-            **options,
-        )
-        ends, lower, upper = _joint(region, model)
-    if found.step:
-        region = dataclasses.replace(region, guarantee=Guarantee.APPROXIMATE)
-    return model, region, ends, lower, upper
-
-
 def _singles(found: Examination, uncertainty: Uncertainty) -> Single:
     """The single intervals of θ and then of the gains."""
-    model, count = found.source, len(_gain_names(found.source))
+    model, count = found.source, len(gain_names(found.source))
     system: Any = count and system_of(model.dynamics)
     na, estimate = found.linear.past_outputs if model.regression() else 0, found.halves.estimate
 
@@ -139,58 +66,50 @@ def report_of(found: Examination, key: Any, confidence: float, m: int | None) ->
     """The report on an examined model."""
     source, d, diagnostics = found.source, len(found.source.names), diagnose(found)
     with explaining_excitation(source):
-        model, region, ends, lower, upper = _region(found, key=key, confidence=confidence, m=m)
+        model, region, ends = joint_region(found, key=key, confidence=confidence, m=m)
     uncertainty = uncertainty_of(found, *rejected_ranks(confidence, None, 2, PAIRS))
     single, (verdict, reason) = _singles(found, uncertainty), found.verdict()
-    if np.any(lower > upper) and not ends.certified and found.trusted:
+    if np.any(ends.lower > ends.upper) and not ends.certified and found.trusted:
         verdict, reason = Verdict.INCONCLUSIVE, _NO_POINT
-    widened = np.array([bool(codes) for codes in single.widened])
-    lower = np.where(
-        widened, np.minimum(lower - single.rounding, single.lower), lower - single.rounding
+
+    # Rows: the single interval's ends, and the joint one's. What widens the first widens both.
+    table = np.array(
+        [single.lower, single.upper, ends.lower - single.rounding, ends.upper + single.rounding]
     )
-    upper = np.where(
-        widened, np.maximum(upper + single.rounding, single.upper), upper + single.rounding
-    )
+    wider = np.array([bool(codes) or found.weighted for codes in single.widened])
+    table[2:, wider] = np.array([table[::2].min(axis=0), table[1::2].max(axis=0)])[:, wider]
     # The offsets take in the mean of correlated noise, which the record cannot show.
-    open_ = (
-        np.isin(np.arange(len(lower)), range(d - source.dynamics.offset, d))
-        if found.weighted and source.dynamics
-        else np.zeros(len(lower), bool)
+    offsets = (
+        range(d - source.dynamics.offset, d) if found.weighted and source.dynamics else range(0)
     )
-    notes = [_UNBOUNDED] * bool(
-        np.isinf([single.lower, single.upper, lower, upper])[:, ~open_].any()
-    )
-    table = np.where(
-        open_, np.array([[-np.inf], [np.inf]] * 2), [single.lower, single.upper, lower, upper]
-    )
-    names = [*source.names, *(f"gain of {name}" for name in _gain_names(source))]
-    if found.trusted and widened.any():
-        codes = sorted(set().union(*single.widened))
-        text = f"The data hint at more than the model has ({', '.join(codes)}), so some intervals are widened to hold that too."
-        notes.append(Finding(text, Code.WIDENED))
-    measured, simulated = np.full((2, source.samples), np.nan)
-    measured[source.rows.samples()], simulated[source.rows.samples()] = source.simulated(
-        single.estimate[:d]
-    )
-    gains = zip(single.estimate[d:].tolist(), *table[2:, d:].tolist())
+    notes = [_UNBOUNDED] * bool(np.isinf(np.delete(table, offsets, axis=1)).any())
+    table[:, offsets] = [[-np.inf], [np.inf]] * 2
+    if found.trusted and (
+        codes := set().union(*(x for j, x in enumerate(single.widened) if j not in offsets))
+    ):
+        text = f"The data hint at more than the model has ({', '.join(sorted(codes))}), so some "
+        notes.append(Finding(text + "intervals are widened to allow for it.", Code.WIDENED))
+
+    curves = np.full((2, source.samples), np.nan)
+    curves[:, source.rows.samples()] = source.simulated(single.estimate[:d])
+    inputs, estimate = gain_names(source), single.estimate.tolist()
+    names = [*source.names, *(f"gain of {name}" for name in inputs)]
+    loosest = Guarantee.APPROXIMATE if found.step else Guarantee.EXACT
+    proved = Guarantee.AT_LEAST if found.tested.instruments is None else Guarantee.APPROXIMATE
     return Report(
         model=model,
-        region=region,
+        region=dataclasses.replace(region, guarantee=region.guarantee.weakened(loosest)),
         intervals=Intervals(table[2, :d], table[3, :d], ends.certified),
-        gains=OrderedDict(zip(_gain_names(source), gains)),
-        single=OrderedDict(zip(names, zip(single.estimate.tolist(), *table[:2].tolist()))),
+        gains=OrderedDict(zip(inputs, zip(estimate[d:], *table[2:, d:].tolist()))),
+        single=OrderedDict(zip(names, zip(estimate, *table[:2].tolist()))),
+        single_guarantee=found.tested.guarantee.weakened(proved).weakened(loosest),
         uncertainty=uncertainty,
-        measured=measured,
-        simulated=simulated,
+        measured=curves[0],
+        simulated=curves[1],
         diagnostics=diagnostics._replace(notes=(*diagnostics.notes, *notes)),
         verdict=verdict,
         reason=reason,
         p_value=found.p_value,
-        single_guarantee=found.tested.guarantee.weakened(
-            Guarantee.APPROXIMATE
-            if found.step or found.tested.instruments is not None
-            else Guarantee.AT_LEAST
-        ),
     )
 
 

@@ -5,12 +5,13 @@ It needs no region, and so no program that is compiled for the model's size.
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxsps._backend.checks import one_of
 from jaxsps._backend.least_squares import least_squares, orthonormalised
+from jaxsps._backend.types import Array
 from jaxsps.data.dynamics import lag_name
 from jaxsps.methods.halves import Halves, fit_halves
 from jaxsps.methods.pair_test import pair_signs
@@ -29,12 +30,12 @@ from jaxsps.models.transients import without_transients
 from jaxsps.report.excitation import STUCK, explaining_excitation, is_stuck
 from jaxsps.report.findings import Code, Finding, Verdict
 from jaxsps.report.groups import column_groups
+from jaxsps.report.scores import Extension, Score, score_groups
 from jaxsps.report.sensor import coarse_step
 from jaxsps.report.whiteness import looks_white, strongest_lag, whiteness
 
 _FEWEST_PERTURBATIONS = 400
-_SUSPECT = 0.3  # A group with a p-value below this is allowed for in the intervals.
-_FAR_LAG_SHARE = 1
+_FAR_LAG_SHARE = 0.5
 _COMPILE_ABOVE = 2e10
 
 _NOT_REJECTED = "The data show nothing that the model lacks, which does not prove it adequate."
@@ -43,14 +44,6 @@ _NOT_CONVERGED = Finding(
     "The search for the estimate did not converge. Use fewer parameters, or another initial guess.",
     Code.NOT_CONVERGED,
 )
-
-
-class Extension(NamedTuple):
-    """The halves' fits of a model with a suspect group added, and what that adds to each gain."""
-
-    code: Code
-    thetas: np.ndarray
-    gains: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +57,7 @@ class Examination:
         residuals: the noise at each row in time, after any weighting.
         step: the sensor's step if it is coarse, and otherwise 0.
         p_values: each group's, for "it adds nothing".
-        faults: the findings against the model, the strongest first.
+        faults: the findings against the model, the likeliest cause first.
     """
 
     source: Model
@@ -143,25 +136,29 @@ def treat_noise(model: Model, noise: str) -> tuple[Model, Weighting | None, floa
     return *weighted_fit(source), white
 
 
-def _far_lag(
-    source: Model, linear: Regression, errors: np.ndarray, weighting: Any
-) -> tuple[float, Finding]:
+def _whitened_residuals(linear: Regression, theta: Array, weighting: Weighting) -> np.ndarray:
+    errors, free = (
+        weighting(linear.outputs - linear.regressors @ theta),
+        weighting(free_columns(linear)),
+    )
+    return weighting.basis.in_time(
+        errors - free @ least_squares(free, errors, 1e-20) if free.size else errors
+    )
+
+
+def _far_lag(source: Model, linear: Regression, errors: np.ndarray, weighting: Any) -> Score:
+    """The test of the one lag that the residuals follow most, such as a long dead time."""
     signals = linear.rows.lag(np.asarray(source.exogenous()[0]), 0)
     if weighting is not None:
         signals = weighting.basis.in_time(weighting(signals))
     p_value, which, lag = strongest_lag(errors, np.asarray(signals), linear.rows.samples())
-    named = source.dynamics is not None and source.reference is None
-    name = lag_name(
-        source.dynamics.inputs[which] if source.dynamics and named else "the input", lag
-    )
-    return p_value, Finding(
-        f"The residuals follow {name}. Check the delay and the order.", Code.FAR_LAG
-    )
+    names = source.dynamics.inputs if source.dynamics and source.reference is None else None
+    name = lag_name(names[which] if names else "the input", lag)
+    finding = Finding(f"The residuals follow {name}. Check the delay and the order.", Code.FAR_LAG)
+    return Score(finding, _FAR_LAG_SHARE, p_value)
 
 
-def _could_be_rounding(
-    linear: Regression, columns: np.ndarray, errors: np.ndarray, step: float
-) -> bool:
+def _could_be_rounding(linear: Regression, columns: Any, errors: np.ndarray, step: float) -> bool:
     """Whether a sensor with this step could make all that some columns explain."""
     basis = orthonormalised(np.hstack([linear.regressors, columns]))
     return bool(np.sum((errors @ basis) ** 2) < len(errors) * step**2 / 12)
@@ -169,75 +166,51 @@ def _could_be_rounding(
 
 def examine(model: Model, key: Any, confidence: float, noise: str, m: int = 0) -> Examination:
     """Test a model at this level, with at least m perturbations."""
-    inputs = 0 if model.inputs is None else model.inputs.shape[1]
-    require_room("An analysis", model, 8 * inputs + 2, max(m, _FEWEST_PERTURBATIONS))
+    inputs, level = 0 if model.inputs is None else model.inputs.shape[1], 1 - confidence + 1e-12
+    # The least p-value, 2/m, must reach the least share of the level, which is a tenth.
+    m = max(m, _FEWEST_PERTURBATIONS, 200 * math.ceil(0.1 / level))
+    require_room("An analysis", model, 10 * inputs + 5, m)
     with explaining_excitation(model):
         source, weighting, white = treat_noise(model, noise)
-        linear, groups = linearised(source), column_groups(source)
-        plain = _residuals(linear)
-    blocks = [
-        without_transients(linear.transients, source.as_noise(group.columns)) for group in groups
+        plain = _residuals(linear := linearised(source))
+    groups = [
+        group._replace(
+            columns=without_transients(linear.transients, source.as_noise(group.columns))
+        )
+        for group in column_groups(source, weighting is not None)
     ]
-    wide = dataclasses.replace(linear, extra=np.hstack([linear.extra[:, :0], *blocks]))
-    wide = wide if weighting is None else weighted(wide, weighting)
-    far = source.inputs is not None and len(linear.rows) > 20
-    shares = sum(group.share for group in groups) + far * _FAR_LAG_SHARE
-    # The least p-value, 2/m, must reach the least share of the level.
-    m = max(m, _FEWEST_PERTURBATIONS, 200 * math.ceil(shares / (1 - confidence) / 100 - 1e-9))
-    halves = fit_halves(wide, pair_signs(wide, key, m), _COMPILE_ABOVE)
-    errors = plain
+    extra = np.hstack([linear.extra[:, :0], *(group.columns for group in groups)])
+    wide, tested, errors = dataclasses.replace(linear, extra=extra), linear, plain
     if weighting is not None:
-        table = np.column_stack(
-            [linear.outputs - linear.regressors @ halves.estimate, free_columns(linear)]
-        )
-        left, free = np.split(weighting(table), [1], axis=1)
-        errors = weighting.basis.in_time(
-            (left - free @ least_squares(free, left, 1e-20) if free.size else left)[:, 0]
-        )
-    step = coarse_step(source.simulated(halves.estimate)[0], plain) if source.dynamics else 0.0
+        wide, tested = weighted(wide, weighting), weighted(linear, weighting)
+    halves = fit_halves(wide, pair_signs(wide, key, m), _COMPILE_ABOVE)
+    if weighting is not None:
+        errors = _whitened_residuals(linear, halves.estimate, weighting)
 
-    edges = np.cumsum([0, *(block.shape[1] for block in blocks)])
-    places = {group.finding.code: range(*edges[k : k + 2]) for k, group in enumerate(groups)}
-    p_values = {code: float(halves.p_value(where)) for code, where in places.items()}
-    gains = np.vstack([np.zeros((0, inputs)), *(group.gains for group in groups)])
-    trend = list(places[Code.TREND]) if p_values.get(Code.TREND, 1) <= _SUSPECT else []
-    extensions, notes, scored = [], [], []
-    for group, block in zip(groups, blocks):
-        code, where = group.finding.code, list(places[group.finding.code])
-        # A trend can pass for a slow response, and the reverse: a fault must show beside it too.
-        beside = float(halves.p_value(where, trend)) if trend and where != trend else 1.0
-        for added, p_value in [(where, p_values[code]), (trend + where, beside)]:
-            if p_value <= _SUSPECT:
-                thetas, amounts = halves.extended(added)
-                extensions.append(Extension(code, np.asarray(thetas), amounts @ gains[added]))
-        p_values[code] = max(p_values[code], beside if trend and where != trend else 0)
-        if step and _could_be_rounding(linear, block, plain, step):
-            p_values[code] = 1.0
-        if group.share:
-            scored.append((p_values[code] * shares / group.share, group.finding))
-        elif p_values[code] <= 1 - confidence:
-            notes.append(group.finding)
-    if far and errors.any() and not step:
-        p_values[Code.FAR_LAG], finding = _far_lag(source, linear, errors, weighting)
-        scored.append((p_values[Code.FAR_LAG] * shares / _FAR_LAG_SHARE, finding))
-    # Of the groups that fail, the nearest cause comes first.
-    faults = tuple(
-        finding for p_value, finding in scored if p_value <= (1 - confidence) * (1 + 1e-9)
+    step = coarse_step(source.simulated(halves.estimate)[0], plain) if source.dynamics else 0.0
+    scores, extensions = score_groups(halves, groups, weighting is not None)
+    if step:
+        excused = (_could_be_rounding(linear, group.columns, plain, step) for group in groups)
+        scores = [one._replace(p_value=1.0) if so else one for one, so in zip(scores, excused)]
+    elif inputs and errors.any():
+        scores.append(_far_lag(source, linear, errors, weighting))
+    total = sum(one.share for one in scores)
+    adjusted = [(one.p_value * total / one.share, one.finding) for one in scores if one.share]
+    # A missing constant makes every other group fail too, so it is named first.
+    faults = sorted(
+        (one for p, one in adjusted if p <= level), key=lambda one: one.code != Code.CONSTANTS
     )
-    faults = tuple(sorted(faults, key=lambda finding: finding.code != Code.CONSTANTS))
-    overall = min(1.0, *(p_value for p_value, _ in scored)) if scored else None
-    tested = linear if weighting is None else weighted(linear, weighting)
     return Examination(
-        source,
-        linear,
-        tested,
-        halves,
-        white,
-        errors,
-        step,
-        p_values,
-        overall,
-        faults,
-        tuple(notes),
-        tuple(extensions),
+        source=source,
+        linear=linear,
+        tested=tested,
+        halves=halves,
+        whiteness=white,
+        residuals=errors,
+        step=step,
+        p_values={one.finding.code: one.p_value for one in scores},
+        p_value=min(1.0, *(p for p, _ in adjusted)) if adjusted else None,
+        faults=tuple(faults),
+        notes=tuple(one.finding for one in scores if not one.share and one.p_value <= level),
+        extensions=tuple(extensions),
     )

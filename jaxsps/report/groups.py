@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsps._backend.filters import recurse, run_sums
+from jaxsps._backend.least_squares import least_squares
 from jaxsps.models.base import Model
 from jaxsps.models.basis_system import basis_system
 from jaxsps.report.findings import Code, Finding
@@ -12,24 +13,27 @@ from jaxsps.report.findings import Code, Finding
 _TAIL_COLUMNS = 3
 _MOST_LAGS = 4
 _MOST_CONSTANTS = 8
+_NEIGHBOURS = 5
+_DRIFT_COSINES = 3
 
-# Each group's share of the false alarms, and what to do if it fails. A trend is no fault of θ.
+# Each group's share of the false alarms, and what to do if it fails. Those with no share are no
+# fault of θ, and only widen the intervals.
 _GROUPS = {
-    Code.NEXT_LAGS: (
-        5,
-        "The next lags of the input explain more. Raise the order, or check the delay.",
-    ),
-    Code.SLOW_TAIL: (
-        2,
-        "The output has a slow tail that the model lacks. Raise the order, or add a pole.",
-    ),
+    Code.NEXT_LAGS: (4.5, "The next lags explain more. Raise the order, or check the delay."),
+    Code.SLOW_TAIL: (1.5, "The model lacks a slow tail. Raise the order, or add a pole."),
     Code.EARLIER_LAGS: (
         1,
-        "The output follows the input earlier than the model allows. Shorten the delay. If it is "
-        "not too long, the input is measured with noise or comes from feedback: give the reference.",
+        "The output follows the input earlier than the model allows. Shorten the delay, or, if the "
+        "input comes from feedback, give the reference.",
+    ),
+    Code.NOISY_INPUT: (
+        1.5,
+        "The output ignores part of the input's fastest changes. Check the order and the delay. If "
+        "the input is measured with noise, use its commanded value, or give that as the reference.",
     ),
     Code.CONSTANTS: (1, "The residuals have a constant part. Add an offset."),
     Code.TREND: (0, "The output has a trend in time, which the intervals allow for."),
+    Code.DRIFT: (0, "The output drifts, which the intervals allow for."),
     Code.EXTRA_COLUMNS: (1, "The extra columns explain part of the output. Add them to the model."),
 }
 _EACH = 'The experiments have different levels. Give each its own offset, with offset="each".'
@@ -39,7 +43,7 @@ class Group(NamedTuple):
     """Columns on a model's rows, and the static gain of each from each input."""
 
     finding: Finding
-    share: int
+    share: float
     columns: np.ndarray
     gains: np.ndarray
 
@@ -55,13 +59,21 @@ def _lagged(model: Model, signal: np.ndarray, lag: int) -> np.ndarray:
 
 
 def _low_passed(model: Model, signal: np.ndarray, time_constant: float) -> np.ndarray:
-    """A signal through a first-order lag of gain 1, from balance at the start of each experiment."""
+    """A signal through a first-order lag of gain 1, from balance as each experiment starts."""
     origins = np.zeros(len(signal), int)
     origins[[run.origin for run in model.rows.runs]] = [run.origin for run in model.rows.runs]
     origins, pole = np.maximum.accumulate(origins), np.exp(-1 / time_constant)
     before = signal[origins] * (not (model.dynamics and model.dynamics.at_rest))
     ages = np.arange(len(signal)) - origins
     return before + recurse(np.array([pole]), (1 - pole) * (signal - before), ages)
+
+
+def _unpredictable(signal: np.ndarray) -> np.ndarray:
+    """What the samples on either side do not explain of each. Noise on the input ends up here."""
+    padded = np.pad(signal - signal.mean(), _NEIGHBOURS, "edge")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, 2 * _NEIGHBOURS + 1)
+    around = windows[:, :_NEIGHBOURS] + windows[:, :_NEIGHBOURS:-1]
+    return windows[:, _NEIGHBOURS] - around @ least_squares(around, windows[:, _NEIGHBOURS], 1e-12)
 
 
 def _input_columns(model: Model, which: int, signal: np.ndarray, delay: int) -> dict[Code, list]:
@@ -101,15 +113,17 @@ def _input_columns(model: Model, which: int, signal: np.ndarray, delay: int) -> 
                 axis=0,
             )
         )
+    noisy = _unpredictable(signal)
     return {
         Code.NEXT_LAGS: later,
         Code.SLOW_TAIL: [(column, 1) for column in tail],
         Code.EARLIER_LAGS: [(column, 1) for column in earlier],
+        Code.NOISY_INPUT: [(_lagged(model, noisy, delay + k), 0) for k in range(min(terms, 2))],
     }
 
 
 def _constants(model: Model, signals: np.ndarray) -> np.ndarray:
-    """The constants that a model lacks. Of many, only those that could pass for an input's effect."""
+    """The constants that a model lacks. Of many, those that could pass for an input's effect."""
     lengths, offsets = (
         model.rows.experiment_lengths(),
         model.dynamics.offset if model.dynamics else 0,
@@ -132,7 +146,7 @@ def _group(code: Code, columns: Any, gains: Any, remedy: str = "") -> Group:
     )
 
 
-def column_groups(model: Model) -> list[Group]:
+def column_groups(model: Model, weighted: bool) -> list[Group]:
     """The groups of a model with an input; or else the extra columns of a regression."""
     if model.inputs is None:
         linear = model.regression()
@@ -157,6 +171,8 @@ def column_groups(model: Model) -> list[Group]:
         groups.append(
             _group(Code.CONSTANTS, constants, np.zeros((constants.shape[1], count)), remedy)
         )
-    middles = np.repeat(lengths, lengths) / 2
-    trend = (model.rows.places() - middles)[:, None] / max(lengths)
-    return [*groups, _group(Code.TREND, trend, np.zeros((1, count)))]
+    trend = model.rows.places()[:, None] / max(lengths)
+    groups.append(_group(Code.TREND, trend, np.zeros((1, count))))
+    # Like the trend, the cosines start from zero, so that an offset is the level at the start.
+    drift = np.cos(np.pi * trend * np.arange(1, _DRIFT_COSINES + 1)) - 1
+    return groups + [_group(Code.DRIFT, drift, np.zeros((_DRIFT_COSINES, count)))] * (not weighted)

@@ -73,7 +73,7 @@ def select_order(
     Each order gets the verdict that `analyze` gives it with the same key, so the two never
     disagree. The shortest that passes exceeds the true order with probability at most
     1 − confidence. Where the response fades into the noise, its unseen terms still add up in the
-    static gain, so the order chosen is then longer by half.
+    static gain, so the order chosen is then twice as long.
 
     Args:
         model: "fir", "laguerre" (give `pole`), or "arx", where the order is both na and nb.
@@ -140,11 +140,12 @@ def select_order(
     shortest = chosen = first_passing(orders[~facts["rejected"]] if facts else orders)
     notes: tuple[str, ...] = ("Raise the maximum order, or check the delay.",)
     if shortest and _fades(examined(shortest)):
-        chosen = first_passing(range(min(shortest + (shortest + 1) // 2, top), top + 1)) or shortest
+        chosen = first_passing(range(min(2 * shortest, top), top + 1)) or shortest
     found = examined(chosen or top)
     if shortest and chosen:
         notes = (
-            f"Order {shortest} passes, but its terms fade into the noise, and it may cut the static gain short.",
+            f"Order {shortest} passes, but its terms fade into the noise, and it may cut the "
+            "static gain short.",
         ) * (chosen > shortest or (_fades(found) and chosen == top))
     diagnostics = diagnose(found)
     if not facts:

@@ -105,7 +105,7 @@ class Report(Printed):
     @property
     def estimate(self) -> Array:
         """The point estimate."""
-        return self.region.estimate
+        return self.uncertainty.halves.estimate
 
     @property
     def guarantee(self) -> str:

@@ -12,8 +12,9 @@ from jaxsps._backend.precision import to_host
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.types import Array
 from jaxsps.methods.halves import Halves, between_halves
-from jaxsps.report.examination import Examination, Extension
+from jaxsps.report.examination import Examination
 from jaxsps.report.findings import Code
+from jaxsps.report.scores import Extension
 
 Function: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
@@ -81,8 +82,8 @@ class Uncertainty:
                 # A group that leaves the estimate where it was is no reason to widen.
                 moved = ~(np.abs(np.median(values, axis=(0, 1)) - estimate) <= near)
                 ends = between_halves(values, self.q)
-                lower = np.where(moved, np.minimum(lower, ends.lower), lower)
-                upper = np.where(moved, np.maximum(upper, ends.upper), upper)
+                lower = np.where(moved | extension.always, np.minimum(lower, ends.lower), lower)
+                upper = np.where(moved | extension.always, np.maximum(upper, ends.upper), upper)
                 for which in np.flatnonzero(moved):
                     widened[which].add(extension.code)
         rounding = (
@@ -106,7 +107,7 @@ def uncertainty_of(found: Examination, m: int, q: int) -> Uncertainty:
             worst * tested @ least_squares(tested.T @ linear.regressors, np.eye(tested.shape[1])).T
         )
     extensions = (
-        Extension(one.code, one.thetas[:, : m - 1], one.gains[:, : m - 1])
+        one._replace(thetas=one.thetas[:, : m - 1], gains=one.gains[:, : m - 1])
         for one in found.extensions
     )
     return Uncertainty(found.halves.first(m), tuple(extensions), influence, q)

@@ -49,7 +49,7 @@ def whiteness(model: Regression) -> float:
     levels = [portmanteau(fit.basis.in_time(errors), model.rows.places())]
     moving = fit.basis.frequencies > 0
     power, counts, n = errors[moving] ** 2, counts[moving], int(moving.sum())
-    for low in {len(model.names) + 3, 16, n // 8, n // 2}:
+    for low in {2, len(model.names) + 3, 16, n // 8, n // 2}:
         below, above = counts[:low].sum(), counts[low:].sum()
         if 2 * low <= n and min(below, above) > 0.5 and power[low:].any():
             levels.append(
@@ -60,7 +60,7 @@ def whiteness(model: Regression) -> float:
 
 def looks_white(p_value: float, rows: int) -> bool:
     """Whether to treat the noise as independent. A short record hides much, so must show more."""
-    return p_value > min(max(15 / rows, 0.03), 0.6)
+    return p_value > min(max(20 / rows, 0.03), 0.6)
 
 
 def symmetry(errors: np.ndarray) -> tuple[float, float]:

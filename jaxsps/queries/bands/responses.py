@@ -6,10 +6,11 @@ import numpy as np
 
 from jaxsps._backend.checks import finite_array, one_of
 from jaxsps._backend.errors import InputError
-from jaxsps._backend.precision import public
+from jaxsps._backend.precision import public, to_host
 from jaxsps._backend.types import Array
 from jaxsps.data.record import read_inputs
 from jaxsps.models.base import Model
+from jaxsps.models.basis_system import system_of
 from jaxsps.queries.bands.band import Band, dynamics_of, read_sample_time
 from jaxsps.queries.bands.in_frequency import frequency_band
 from jaxsps.queries.bands.in_time import time_band, whole_samples
@@ -95,3 +96,22 @@ def prediction_band(
     inputs = read_inputs("u", u, dynamics.inputs, model.timebase)
     samples = np.arange(len(inputs))
     return time_band(region, dynamics, inputs, bool(dynamics.offset), samples, step * samples)
+
+
+def settling_samples(model: Model, theta: Array, which: int) -> int:
+    """A little more than the samples after which a step response stays within 1% of its end.
+
+    A response that does not settle gets a fifth of the record.
+    """
+    assert model.dynamics is not None
+    system, theta, length = to_host(system_of(model.dynamics)), np.asarray(theta), 64
+    while length < 64 * max(model.samples, 1000):
+        with np.errstate(all="ignore"):
+            curve = system.response(
+                theta, unit_input("step", length, len(model.dynamics.inputs), which), False
+            )
+            moving = np.flatnonzero(~(np.abs(curve - curve[-1]) <= 0.01 * np.abs(curve).max()))
+        if len(moving) and moving[-1] < length // 4:
+            return int(1.25 * moving[-1]) + 6
+        length *= 4
+    return max(model.samples // 5, 10)

@@ -1,0 +1,89 @@
+"""The joint region of a report, and its intervals for the parameters and the gains."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsps._backend.precision import to_host
+from jaxsps.methods.sps import iv_sps, sps
+from jaxsps.models.base import Guarantee, Model
+from jaxsps.models.basis_system import system_of
+from jaxsps.models.cosine import CosineBasis
+from jaxsps.models.design import DependentColumns
+from jaxsps.models.instruments import with_instruments
+from jaxsps.models.prefilter import Weighting, weighted
+from jaxsps.queries.bands.gain import static_gain
+from jaxsps.queries.intervals import bounds_along
+from jaxsps.report.examination import Examination
+from jaxsps.sets.base import Intervals
+from jaxsps.sets.quadric.answers import is_quadric, quadrics_of
+from jaxsps.sets.region import Region
+
+
+class Joint(NamedTuple):
+    """A region with its model, and the ends of θ and then of the gains."""
+
+    model: Model
+    region: Region
+    ends: Intervals
+
+    @property
+    def bounds_gains(self) -> bool:
+        """Whether every gain has a finite interval."""
+        return bool(np.isfinite(np.array(self.ends)[:, len(self.region.names) :]).all())
+
+
+def gain_names(model: Model) -> tuple[str, ...]:
+    """The inputs that have a gain of their own in this model."""
+    return model.dynamics.inputs if model.dynamics and not model.dynamics.coupled else ()
+
+
+def _joint(model: Model, exact_fit: bool, options: dict[str, Any]) -> Joint:
+    linear, d, inputs = model.regression(), len(model.names), gain_names(model)
+    region = (iv_sps if linear and linear.regressors_hold_noise else sps)(model, **options)
+    if exact_fit and is_quadric(region):
+        test = quadrics_of(region, "analyze").with_ties_inside()
+        promise = region.guarantee.weakened(Guarantee.AT_LEAST)
+        region = dataclasses.replace(region, test=test, guarantee=promise)
+    system: Any = model.dynamics and system_of(model.dynamics)
+    rows = [system.frequency_rows(j, np.zeros(1), d) for j in range(len(inputs))]
+    # A gain that is linear in θ is one more direction, and compiles nothing more.
+    direct = all(one and one.a is None for one in rows)
+    found = to_host(
+        bounds_along(region.test, np.vstack([np.eye(d), *(x.b.real for x in rows if direct)]))
+    )
+    bands = [static_gain(region, model, input=name) for name in inputs if not direct]
+    lower = np.append(found.lower, [band.lower for band in bands])
+    upper = np.append(found.upper, [band.upper for band in bands])
+    return Joint(model, region, Intervals(lower, upper, found.certified))
+
+
+def _candidates(found: Examination) -> Iterator[Model]:
+    """The models to make a region from, the one with the best guarantee first."""
+    source, linear = found.source, found.linear
+    if source.guarantee == Guarantee.EXACT and not found.weighted:
+        yield with_instruments(own) if (own := source.regression()) else source
+    if found.weighted or found.tested.guarantee != Guarantee.EXACT:
+        yield found.tested
+    if not found.weighted and linear.instruments is not None and linear.dynamics:
+        # Where the input switches seldom, a few rows hold all that is known: mixing shares it out.
+        basis = CosineBasis(linear.rows.experiment_lengths())
+        yield weighted(linear, Weighting(basis, np.ones(len(linear.rows))))
+
+
+def joint_region(found: Examination, **options: Any) -> Joint:
+    """The first region that bounds the gains; or else the first that can be made."""
+    made, refusal = [], None
+    for model in _candidates(found):
+        try:
+            made.append(_joint(model, bool(found.halves.slack >= 1), options))
+        except DependentColumns as error:
+            refusal = error
+            continue
+        if made[-1].bounds_gains:
+            return made[-1]
+    if not made:
+        raise refusal or DependentColumns
+    return made[0]

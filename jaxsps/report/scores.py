@@ -1,0 +1,62 @@
+"""The pair test of each group of columns, and the wider fits that the suspect ones call for."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsps.methods.halves import Halves
+from jaxsps.report.findings import Code, Finding
+from jaxsps.report.groups import Group
+
+_SUSPECT = 0.3  # A group with a p-value below this is allowed for in the intervals.
+_SUSPECT_DRIFT = 0.5
+
+
+class Score(NamedTuple):
+    """A test's p-value, its share of the false alarms, and what it means to fail it."""
+
+    finding: Finding
+    share: float
+    p_value: float
+
+
+class Extension(NamedTuple):
+    """The halves' fits with a suspect group added, and what its columns add to each gain.
+
+    Attributes:
+        always: whether it widens the intervals even where it leaves the estimate as it was.
+    """
+
+    code: Code
+    thetas: Any
+    gains: Any
+    always: bool
+
+
+def score_groups(
+    halves: Halves, groups: Sequence[Group], weighted: bool
+) -> tuple[list[Score], list[Extension]]:
+    """Test the groups whose columns, in turn, are the extra columns of the halves."""
+    if not groups:
+        return [], []
+    edges = np.cumsum([0, *(group.columns.shape[1] for group in groups)])
+    places = {group.finding.code: list(range(*edges[k : k + 2])) for k, group in enumerate(groups)}
+    alone = {code: float(halves.p_value(where)) for code, where in places.items()}
+    gains = np.vstack([group.gains for group in groups])
+    trend = places[Code.TREND] if alone.get(Code.TREND, 1) <= _SUSPECT else []
+    scores, extensions = [], []
+    for group, (code, where) in zip(groups, places.items()):
+        tests = [(where, alone[code])]
+        if trend and group.share:
+            # A trend can pass for a slow response, and the reverse: a fault must show beside it.
+            tests.append((trend + where, float(halves.p_value(where, trend))))
+        scores.append(Score(group.finding, group.share, max(p_value for _, p_value in tests)))
+        # Weights hide a trend among the noise, so beside them one is always allowed for.
+        always = weighted and code == Code.TREND
+        # The columns for a noisy input can be close to the model's own, and mend nothing.
+        suspect = 0 if code == Code.NOISY_INPUT else _SUSPECT if group.share else _SUSPECT_DRIFT
+        for added in (added for added, p_value in tests if always or p_value <= suspect):
+            thetas, amounts = halves.extended(added)
+            extensions.append(Extension(code, thetas, amounts @ gains[added], always))
+    return scores, extensions
