@@ -11,7 +11,7 @@ _SECTIONS = {
     "Records and models": ("data", "models"),
     "Methods": ("methods", "perturbations"),
     "Regions and their answers": ("sets", "queries"),
-    "Analysis": ("report", "simulate", "_backend"),
+    "Analysis": ("report", "decide", "simulate", "_backend"),
 }
 _INTRODUCTION = """# API reference
 

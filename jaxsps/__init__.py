@@ -9,6 +9,9 @@ from types import ModuleType
 from jaxsps import extend, systems
 from jaxsps._backend.errors import InputError
 from jaxsps.data.reading import read
+from jaxsps.decide.change import Change, detect_change
+from jaxsps.decide.margins import Margins, margins
+from jaxsps.decide.validate import Validation, validate
 from jaxsps.methods.dp import dp
 from jaxsps.methods.lscr import lscr
 from jaxsps.methods.pair_test import extra_p_value, single_intervals
@@ -21,6 +24,7 @@ from jaxsps.models.custom import custom
 from jaxsps.models.lags import arx, fir
 from jaxsps.models.polynomial import polynomial
 from jaxsps.models.prefilter import prefilter
+from jaxsps.models.process import process
 from jaxsps.models.regression import linear
 from jaxsps.perturbations import Permutations, Signs
 from jaxsps.queries.bands.band import Band
@@ -39,6 +43,7 @@ from jaxsps.report.analyze import analyze
 from jaxsps.report.delay import DelayScan, select_delay
 from jaxsps.report.diagnostics import Diagnostics
 from jaxsps.report.findings import Code, Finding, Verdict
+from jaxsps.report.identify import identify
 from jaxsps.report.order import OrderScan, select_order
 from jaxsps.report.report import Report, Reports
 from jaxsps.sets.base import Intervals
@@ -51,6 +56,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Band",
+    "Change",
     "Code",
     "Coverage",
     "DelayScan",
@@ -62,6 +68,7 @@ __all__ = [
     "Guarantee",
     "InputError",
     "Intervals",
+    "Margins",
     "Model",
     "OrderScan",
     "OuterEllipsoid",
@@ -70,6 +77,7 @@ __all__ = [
     "Report",
     "Reports",
     "Signs",
+    "Validation",
     "Verdict",
     "Volume",
     "analyze",
@@ -79,6 +87,7 @@ __all__ = [
     "contains",
     "coverage",
     "custom",
+    "detect_change",
     "detect_undermodelling",
     "dp",
     "ellipsoids",
@@ -87,6 +96,7 @@ __all__ = [
     "f_ellipsoid",
     "fir",
     "grid_summary",
+    "identify",
     "inclusion_share",
     "intervals",
     "iv_sps",
@@ -94,12 +104,14 @@ __all__ = [
     "laguerre",
     "linear",
     "lscr",
+    "margins",
     "monte_carlo",
     "outer_ellipsoid",
     "p_value",
     "polynomial",
     "prediction_band",
     "prefilter",
+    "process",
     "project",
     "rank",
     "rank_grid",
@@ -116,6 +128,7 @@ __all__ = [
     "systems",
     "to_control",
     "ud_sps",
+    "validate",
     "volume",
 ]
 

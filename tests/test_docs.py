@@ -27,6 +27,7 @@ LAYERS = [
     "queries",
     "simulate",
     "report",
+    "decide",
     "plot",
     "cli",
 ]

@@ -23,7 +23,11 @@ def shifted(signal: Signals, lag: int, ages: Ages) -> Signals:
         return signal
     xp = namespace(signal, ages)
     inside = (ages >= lag).reshape(-1, *(1,) * (signal.ndim - 1))
-    return xp.where(inside, xp.roll(signal, lag, axis=0), 0)
+    if xp is jnp:
+        return jnp.where(inside, jnp.roll(signal, lag, axis=0), 0)
+    moved = np.zeros_like(signal)
+    np.copyto(moved[lag:], signal[:-lag], where=inside[lag:])
+    return moved
 
 
 def taps(weights: Any, signal: Signals, first_lag: int, ages: Ages) -> Signals:
@@ -80,3 +84,12 @@ def run_sums(values: Array, run: Int[Array, " n"], runs: int) -> Array:
     sums = np.zeros((runs, *values.shape[1:]))
     sums[present] = np.add.reduceat(values, starts)
     return sums
+
+
+def mode_responses(feedback: Array, pulse: Signals, ages: Ages) -> list[Array]:
+    """A basis of the free responses of a recursion, set off by a pulse."""
+    responses = [recurse(feedback, pulse, ages)][: len(feedback)]
+    # Differences span the same space as lags, and stay apart for slow poles.
+    while len(responses) < len(feedback):
+        responses.append(responses[-1] - shifted(responses[-1], 1, ages))
+    return responses

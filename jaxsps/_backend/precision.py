@@ -24,6 +24,8 @@ _EAGER = contextvars.ContextVar("jaxsps_eager", default=False)
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is under a JAX transformation."""
+    if _EAGER.get():
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 

@@ -31,5 +31,6 @@ def pytree(cls: type[Tree]) -> type[Tree]:
     """Turn a class into a frozen dataclass that is registered as a pytree."""
     inherits_repr = cls.__repr__ is not object.__repr__
     record = dataclasses.dataclass(frozen=True, eq=False, repr=not inherits_repr)(cls)
-    record.__getstate__ = lambda self: stored(vars(self))  # type: ignore[method-assign]
+    fields = [field.name for field in dataclasses.fields(record)]  # type: ignore[arg-type]
+    record.__getstate__ = lambda self: stored({k: getattr(self, k) for k in fields})  # type: ignore[method-assign]
     return jax.tree_util.register_dataclass(record)

@@ -15,6 +15,29 @@ from jaxsps._backend.errors import InputError
 from jaxsps._backend.progress import working
 from jaxsps.cli import demo as paper
 from jaxsps.cli.cache import use_compilation_cache
+from jaxsps.cli.families import FAMILIES, builder
+from jaxsps.cli.options import (
+    AtRest,
+    Confidence,
+    Decimal,
+    Delays,
+    Extra,
+    Gaps,
+    Inputs,
+    Json,
+    Missing,
+    NoiseRule,
+    Offset,
+    Outputs,
+    Page,
+    Plot,
+    RecordFile,
+    Reference,
+    SampleTime,
+    Seed,
+    SheetName,
+    Time,
+)
 from jaxsps.data.files import read_table
 from jaxsps.data.reading import Reader
 from jaxsps.report.text import printable
@@ -29,57 +52,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-File = Annotated[Path, typer.Argument(help="Delimited text, .xlsx, .mat or .npz.", metavar="FILE")]
-Inputs = Annotated[
-    list[str],
-    typer.Option("--input", metavar="COL", help="A name, or a number from 1. Repeat for several."),
-]
-Outputs = Annotated[
-    list[str], typer.Option("--output", metavar="COL", help="A name, or a number from 1.")
-]
-Reference = Annotated[
-    list[str] | None, typer.Option(metavar="COL", help="The set point, for closed-loop data.")
-]
-Delays = Annotated[
-    list[int] | None,
-    typer.Option(min=0, metavar="N", help="The first lag (1). Once, or for each input."),
-]
-Extra = Annotated[int, typer.Option(min=0, help="Further lags with which to test the model.")]
-Confidence = Annotated[float, typer.Option(help="The level, between 0 and 1.")]
-Seed = Annotated[int, typer.Option(help="For the random signs.")]
-Noise = Annotated[
-    str, typer.Option(metavar="auto|independent", help="Whether to allow for correlated noise.")
-]
-Offset = Annotated[bool, typer.Option(help="Fit a constant for each experiment.")]
-Gaps = Annotated[
-    bool, typer.Option("--drop-gaps", help="Leave out the rows that lost samples touch.")
-]
-AtRest = Annotated[
-    bool, typer.Option("--at-rest", help="The signals were zero before the record began.")
-]
-Time = Annotated[
-    str | None,
-    typer.Option(metavar="COL", help="The time column. By default one named so, or with dates."),
-]
-SampleTime = Annotated[
-    float | None,
-    typer.Option(
-        "--dt", metavar="X", help="The sample time. Without --time, rows stay as they are."
-    ),
-]
-Missing = Annotated[
-    list[str] | None,
-    typer.Option(metavar="VALUE", help="A code or a word for a lost sample. Implies --drop-gaps."),
-]
-Decimal = Annotated[
-    str | None, typer.Option(metavar=".|,", help="The decimal mark, if the file leaves it open.")
-]
-SheetName = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Plot = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Draw to a .png, .pdf, .svg or .jpg.")
-]
-
 
 @contextlib.contextmanager
 def _user_errors() -> Iterator[None]:
@@ -90,15 +62,29 @@ def _user_errors() -> Iterator[None]:
         raise typer.Exit(2) from None
 
 
-def _check_picture(path: Path | None, source: Path | None = None) -> None:
+def _check_target(
+    option: str, path: Path | None, suffixes: tuple[str, ...], source: Path | None
+) -> None:
     if path and source and path.exists() and source.exists() and path.samefile(source):
-        raise InputError(f"--plot would overwrite the record {source}: choose another name.")
-    if path is not None and (
-        path.suffix.lower() not in _PICTURES or not path.parent.is_dir() or path.is_dir()
-    ):
+        raise InputError(f"{option} would overwrite the record {source}: choose another name.")
+    if path and (path.suffix.lower() not in suffixes or not path.parent.is_dir() or path.is_dir()):
         raise InputError(
-            f"--plot needs a {', '.join(_PICTURES)} file in an existing folder, not {path}."
+            f"{option} needs a {', '.join(suffixes)} file in an existing folder, not {path}."
         )
+
+
+def _check_picture(path: Path | None, source: Path | None = None, page: Path | None = None) -> None:
+    _check_target("--plot", path, _PICTURES, source)
+    _check_target("--html", page, (".html", ".htm"), source)
+
+
+def _show(result: Any, as_json: bool, plot: Path | None, page: Path | None) -> None:
+    typer.echo(json.dumps(result.to_dict()) if as_json else repr(result))
+    with working("drawing"):
+        if plot is not None:
+            jaxsps.plot.report_figure(result).savefig(plot, dpi=130)
+        if page is not None:
+            page.write_text(jaxsps.plot.report_page(result), encoding="utf-8")
 
 
 def _signals(
@@ -124,21 +110,76 @@ def _each(option: str, values: list[int] | None, inputs: list[str]) -> Any:
 
 
 @app.command()
-def fit(
-    file: File,
+def identify(
+    file: RecordFile,
     inputs: Inputs,
     outputs: Outputs,
+    reference: Reference = None,
+    confidence: Confidence = 0.95,
+    seed: Seed = 0,
+    at_rest: AtRest = False,
+    time: Time = None,
+    dt: SampleTime = None,
+    missing: Missing = None,
+    drop_gaps: Gaps = False,
+    decimal: Decimal = None,
+    sheet: SheetName = None,
+    as_json: Json = False,
+    plot: Plot = None,
+    page: Page = None,
+) -> None:
+    """Choose a model: gains, time constants and dead times, with intervals."""
+    with _user_errors():
+        _check_picture(plot, file, page)
+        with working("reading"):
+            wanted = {"u": inputs, "y": outputs, "reference": reference or []}
+            data = _signals(file, wanted, drop_gaps, decimal, sheet, missing, time, dt)
+        _show(
+            jaxsps.identify(**data, key=seed, confidence=confidence, at_rest=at_rest),
+            as_json,
+            plot,
+            page,
+        )
+
+
+@app.command()
+def fit(
+    file: RecordFile,
+    inputs: Inputs,
+    outputs: Outputs,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FAMILY",
+            help=f"{', '.join(FAMILIES)}. By default what the other options imply.",
+        ),
+    ] = None,
     order: Annotated[
-        list[int],
-        typer.Option(min=1, metavar="N", help="How many input lags (nb). Once, or for each input."),
-    ],
+        list[int] | None,
+        typer.Option(
+            min=1, metavar="N", help="How many input terms (nb). Once, or for each input."
+        ),
+    ] = None,
     na: Annotated[int, typer.Option(min=0, help="Past outputs, for an ARX model.")] = 0,
+    nc: Annotated[int, typer.Option(min=0, help="The order of C, for a polynomial model.")] = 0,
+    nd: Annotated[int, typer.Option(min=0, help="Likewise of D.")] = 0,
+    nf: Annotated[int, typer.Option(min=0, help="Likewise of each F.")] = 0,
+    pole: Annotated[
+        str | None, typer.Option(help="The basis pole: 0.9 for laguerre, or 0.6+0.5j for kautz.")
+    ] = None,
+    poles: Annotated[
+        int | None, typer.Option(min=0, max=2, help="The lags of a process model.")
+    ] = None,
+    zero: Annotated[bool, typer.Option("--zero", help="Give a process model a zero.")] = False,
+    integrating: Annotated[
+        bool, typer.Option("--integrating", help="Give it an integrator.")
+    ] = False,
     delay: Delays = None,
     extra: Extra = 1,
     reference: Reference = None,
     confidence: Confidence = 0.95,
     seed: Seed = 0,
-    noise: Noise = "auto",
+    noise: NoiseRule = "auto",
     offset: Offset = True,
     at_rest: AtRest = False,
     time: Time = None,
@@ -149,33 +190,42 @@ def fit(
     sheet: SheetName = None,
     as_json: Json = False,
     plot: Plot = None,
+    page: Page = None,
 ) -> None:
-    """Fit a FIR or ARX model: intervals, and a verdict on its order."""
+    """Fit a model of your choice: intervals, and a verdict on it."""
     with _user_errors():
-        _check_picture(plot, file)
+        _check_picture(plot, file, page)
+        given = {
+            "order": order and _each("--order", order, inputs),
+            "delay": _each("--delay", delay, inputs) if delay else None,
+            "extra": None if extra == 1 else extra,
+            "no-offset": not offset or None,
+            "reference": reference or None,
+            **{
+                "pole": pole,
+                "poles": poles,
+                "zero": zero or None,
+                "integrating": integrating or None,
+            },
+            **{
+                name: value or None
+                for name, value in {"na": na, "nc": nc, "nd": nd, "nf": nf}.items()
+            },
+        }
+        build = builder(model, {name: value for name, value in given.items() if value is not None})
         with working("reading") as step:
             wanted = {"u": inputs, "y": outputs, "reference": reference or []}
             data = _signals(file, wanted, drop_gaps, decimal, sheet, missing, time, dt)
             step("testing")
-            model = jaxsps.arx(
-                **data,
-                na=na,
-                nb=_each("--order", order, inputs),
-                delay=_each("--delay", delay, inputs),
-                extra=extra,
-                offset=offset and "each",
-                at_rest=at_rest,
+            result = jaxsps.analyze(
+                build(**data, at_rest=at_rest), key=seed, confidence=confidence, noise=noise
             )
-            result = jaxsps.analyze(model, key=seed, confidence=confidence, noise=noise)
-        typer.echo(json.dumps(result.to_dict()) if as_json else repr(result))
-        if plot is not None:
-            with working("drawing"):
-                jaxsps.plot.report_figure(result).savefig(plot, dpi=130)
+        _show(result, as_json, plot, page)
 
 
 @app.command("order")
 def choose_order(
-    file: File,
+    file: RecordFile,
     inputs: Inputs,
     outputs: Outputs,
     max_order: Annotated[int, typer.Option(min=1, help="The longest model to test.")] = 20,
@@ -192,7 +242,7 @@ def choose_order(
     reference: Reference = None,
     confidence: Confidence = 0.95,
     seed: Seed = 0,
-    noise: Noise = "auto",
+    noise: NoiseRule = "auto",
     offset: Offset = True,
     at_rest: AtRest = False,
     time: Time = None,

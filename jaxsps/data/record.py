@@ -142,22 +142,28 @@ def read_record(
     return Record(done, timebase, drop)
 
 
-def read_inputs(label: str, data: Any, names: tuple[str, ...], timebase: Timebase) -> Array:
-    """New samples of a model's inputs. Columns that carry their names may come in any order."""
-    signal = read_signal(label, data)
+def matched_inputs(label: str, record: Record, names: tuple[str, ...], timebase: Timebase) -> Array:
+    """A new record's inputs, in the order of a model's. Those that carry its names go by them."""
+    signal = record[label]
+    if len(signal.names) > len(names) and set(names) <= set(signal.names):
+        signal = signal.columns([signal.names.index(name) for name in names])
     if len(signal.names) != len(names):
         raise InputError(
             f"{label} has shape {signal.values.shape}, but the model has the inputs {names}: "
             f"give shape (samples, {len(names)})."
         )
-    order = in_named_order(label, signal.names, names) if len(names) > 1 else [0]
-    blank = Signal(np.zeros((len(signal.values), 1)), ("y",), signal.lengths, 0.0, (None,))
-    record = read_record(blank, {label: signal}, order="fixed")
-    if record.timebase.unit == timebase.unit == "s" and not np.isclose(
-        record.timebase.dt, timebase.dt, rtol=0.05, atol=0
-    ):
+    if record.timebase.unit == timebase.unit and abs(record.timebase.dt / timebase.dt - 1) > 0.05:
         raise InputError(
             f"{label} has a sample every {record.timebase}, and the model every {timebase}: "
             "resample it."
         )
-    return record[label].values[:, order]
+    return signal.values[:, in_named_order(label, signal.names, names) if len(names) > 1 else [0]]
+
+
+def read_inputs(label: str, data: Any, names: tuple[str, ...], timebase: Timebase) -> Array:
+    """New samples of a model's inputs, with no output."""
+    signal = read_signal(label, data)
+    blank = Signal(np.zeros((len(signal.values), 1)), ("y",), signal.lengths, 0.0, (None,))
+    return matched_inputs(
+        label, read_record(blank, {label: signal}, order="fixed"), names, timebase
+    )

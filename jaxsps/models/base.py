@@ -24,6 +24,7 @@ from jaxsps.data.signals import Signal
 from jaxsps.models.design import Fit
 from jaxsps.models.equations import Equations
 from jaxsps.models.fitting import Weigh
+from jaxsps.models.transients import Transients
 
 if TYPE_CHECKING:
     from jaxsps.models.regression import Regression
@@ -58,6 +59,7 @@ class Model(abc.ABC):
         precision: from the dtypes that the data came in, the rounding unit of each parameter's
             term and then of y.
         in_use: with a traced `length`, how many rows count; otherwise None.
+        applied: the real input, where `inputs` is the part of it that a reference explains.
         names: the name of each parameter.
         rows: which samples the rows are.
         dynamics: orders and delays; None for `linear` and `custom`.
@@ -71,6 +73,7 @@ class Model(abc.ABC):
     reference: Float[Array, "samples references"] | None
     precision: Float[Array, " d+1"]
     in_use: Count | None
+    applied: Float[Array, "samples inputs"] | None
     names: tuple[str, ...] = static()
     rows: Rows = static()
     dynamics: Dynamics | None = static()
@@ -127,6 +130,14 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def simulated(self, theta: Array) -> tuple[Array, Array]:
         """On the host, at each row: the measured output, and that of θ from the input alone."""
+
+    @abc.abstractmethod
+    def plain_estimate(self) -> Array:
+        """On the host: the θ with the least squared noise."""
+
+    @abc.abstractmethod
+    def free_states(self) -> Transients | None:
+        """The free responses of a fitted initial state, if there is one."""
 
     def in_time(self) -> "Model":
         """The model whose rows are samples: itself, or the one that it was made from."""
@@ -186,6 +197,7 @@ def record_fields(record: Record, rows: Rows) -> dict[str, Any]:
         "inputs": _whole_record(record.get("u")),
         "reference": _whole_record(record.get("reference")),
         "in_use": None if samples is None else jnp.sum(samples < record.length),
+        "applied": None,
         "rows": rows,
         "samples": len(record.y.values),
         "timebase": record.timebase,

@@ -11,7 +11,7 @@ from jaxsps._backend.precision import namespace
 from jaxsps._backend.pytree import pytree
 from jaxsps._backend.types import Array, Columns, Series, Theta
 from jaxsps.data.dynamics import Dynamics
-from jaxsps.models.transfer import LinearSystem, PolynomialSystem, lag_responses
+from jaxsps.models.transfer import LinearSystem, PolynomialSystem, lag_responses, written_sum
 
 
 def _section(pole: float | complex) -> np.ndarray:
@@ -72,6 +72,11 @@ class BasisSystem(PolynomialSystem):
     def terms_in_frequency(self, which: int, omega: Array) -> Array:
         delay = lag_responses(omega, self.orders.delay[which], 1)
         return delay * self.basis_in_frequency(self.orders.nb[which], omega)
+
+    def formula(self, theta: np.ndarray, which: int, name: str) -> str:
+        pole, kind = self.poles(theta, which)[0], "LK"[len(self.section) - 2]
+        terms = written_sum(theta[self.orders.b(which)], lambda k: f" {kind}{k + 1}")
+        return f"({terms}; pole {pole:.4g}, delay {self.orders.delay[which]}) * {name}"
 
     def realisation(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """(A, B) such that x[t] = A x[t−1] + B u[t] holds at least `count` basis functions."""

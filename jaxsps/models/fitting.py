@@ -50,9 +50,9 @@ def minimise_squares(
         reached = residual_size(others := residual(trial))
         better = reached < at.size
         damping = xp.where(better, xp.maximum(at.damping / 10, 1e-15), at.damping * 10)
-        done = (xp.abs(at.size - reached) <= settled * reached) | (damping > _LARGEST_DAMPING)
+        done = (xp.abs(at.size - reached) <= settled * reached) & (reached < np.inf)
         size = xp.minimum(at.size, reached)
-        converged = done & (reached < np.inf) | (damping > _LARGEST_DAMPING)
+        converged = done | (damping > _LARGEST_DAMPING)
         moved = Search(xp.where(better, trial, at.point), size, damping, at.steps + 1, converged)
         return moved, xp.where(better, others, errors)
 

@@ -12,8 +12,9 @@ from jaxsps._backend.pytree import pytree
 from jaxsps._backend.types import Array, Columns, Series
 from jaxsps.models.base import Guarantee, Model, require_rows
 from jaxsps.models.equations import Invertible
-from jaxsps.models.fitting import Weigh
+from jaxsps.models.fitting import Search, Weigh
 from jaxsps.models.regression import Regression
+from jaxsps.models.transients import Transients
 
 
 @pytree
@@ -63,10 +64,19 @@ class Nonlinear(Model):
             source=self,
         )
 
-    def refitted(self, weigh: Weigh) -> "Nonlinear":
-        found = self.noise_map.refitted(lambda table: weigh(table[self.noise_map.tested]))
+    def at(self, found: Search) -> "Nonlinear":
+        """The model at the end of another search."""
         noise_map = dataclasses.replace(self.noise_map, estimate=found.point)
         return dataclasses.replace(self, noise_map=noise_map, converged=found.converged)
+
+    def refitted(self, weigh: Weigh) -> "Nonlinear":
+        return self.at(self.noise_map.refitted(lambda table: weigh(table[self.noise_map.tested])))
+
+    def free_states(self) -> Transients | None:
+        return self.noise_map.transients(self.estimate)
+
+    def plain_estimate(self) -> Array:
+        return self.estimate
 
     def as_noise(self, columns: Columns) -> Columns:
         return self.noise_map.as_noise(self.estimate, columns)[self.noise_map.tested]

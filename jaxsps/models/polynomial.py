@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsps._backend.checks import whole_number
-from jaxsps._backend.filters import recurse, shifted, stabilised, taps
+from jaxsps._backend.filters import mode_responses, recurse, shifted, stabilised, taps
 from jaxsps._backend.least_squares import least_squares
 from jaxsps._backend.precision import namespace, public
 from jaxsps._backend.pytree import pytree, static
@@ -131,14 +131,8 @@ class PolynomialEquations(Separable):
         return xp.stack([xp.concatenate([noise_model, *each_f]) for each_f in trials])
 
     def free_responses(self, theta: Theta) -> list[Array]:
-        responses, pulse = [], 1.0 * (self.ages == self.lead)
-        for feedback in self._feedbacks(theta):
-            response = recurse(feedback, pulse, self.ages)
-            # Differences span the same space as lags, and stay apart for slow poles.
-            for _ in range(len(feedback)):
-                responses.append(response)
-                response = response - shifted(response, 1, self.ages)
-        return responses
+        pulse = 1.0 * (self.ages == self.lead)
+        return [x for one in self._feedbacks(theta) for x in mode_responses(one, pulse, self.ages)]
 
     def steps(self, theta: Theta) -> Theta:
         xp, shape = namespace(theta), self.shape_of(np.arange(len(theta), dtype=float))

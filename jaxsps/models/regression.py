@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.filters import recurse
+from jaxsps._backend.least_squares import least_squares
 from jaxsps._backend.padding import pad_rows
 from jaxsps._backend.precision import EPSILON, namespace, public
 from jaxsps._backend.pytree import pytree, static
@@ -80,6 +81,12 @@ class Regression(Model):
 
     def tangent(self) -> "Regression":
         return self
+
+    def plain_estimate(self) -> Array:
+        return least_squares(self.regressors, self.outputs)
+
+    def free_states(self) -> Transients | None:
+        return self.transients
 
     def in_time(self) -> Model:
         return self.source or self

@@ -24,7 +24,6 @@ from jaxsps.models.nonlinear import Nonlinear, require_room_to_fit
 from jaxsps.models.transients import Transients
 
 _STARTS_REFINED = 3
-_SHAPE_STEP = 1e-7
 
 
 @pytree
@@ -44,6 +43,7 @@ class Separable(Invertible):
     at_rest: bool = static()
 
     by_row: ClassVar[tuple[str, ...]] = (*Invertible.by_row, "inputs", "constants", "run")
+    shape_step: ClassVar[float] = 1e-7
 
     @abc.abstractmethod
     def linear_part(self, shape: Array) -> Columns:
@@ -119,7 +119,7 @@ class Separable(Invertible):
         def slopes(shape: Array) -> Columns:
             _, linear, projected = solved(shape)
             found = jacobian(
-                lambda x: self.noise(self.theta_of(x, linear)), shape, _SHAPE_STEP, traced
+                lambda x: self.noise(self.theta_of(x, linear)), shape, self.shape_step, traced
             )
             return projected(found if weigh is None else weigh(found))
 
@@ -170,12 +170,12 @@ def unbroken_runs(record: Record, whole_output: bool) -> Rows:
 
 
 def fitted_model(
-    record: Record, rows: Rows, dynamics: Dynamics, equations: Separable, exact: bool
+    record: Record, rows: Rows, dynamics: Dynamics, equations: Separable, exact: bool, *search: Any
 ) -> Nonlinear:
-    """The model of these equations, at their estimate."""
+    """The model of these equations, at their estimate. `search` goes to `Separable.fitted`."""
     tested = len(rows) if is_traced(equations.tested) else int(np.sum(equations.tested))
     require_room_to_fit(tested, len(dynamics.names))
-    found = equations.fitted()
+    found = equations.fitted(None, *search)
     return Nonlinear(
         outputs=equations.outputs,
         precision=equations.precision,

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +29,8 @@ class LinearSystem(abc.ABC):
     """
 
     @abc.abstractmethod
-    def frequency_response(self, theta: Theta, which: int, omega: Array) -> Array:
-        """G at frequencies in radians a sample."""
+    def frequency_fraction(self, theta: Theta, which: int, omega: Array) -> tuple[Array, Array]:
+        """G's numerator and denominator, both stable, at frequencies in radians a sample."""
 
     @abc.abstractmethod
     def response(self, theta: Theta, inputs: Columns, offset: bool) -> Series:
@@ -52,6 +52,35 @@ class LinearSystem(abc.ABC):
     def gains(self, thetas: Float[Array, "*batch d"]) -> Float[Array, "*batch inputs"]:
         """The static gain from each input."""
 
+    @abc.abstractmethod
+    def formula(self, theta: np.ndarray, which: int, name: str) -> str:
+        """One input's part of the model's equation."""
+
+    def to_continuous(self, control: Any, theta: np.ndarray, dt: float) -> Any:
+        """The system in continuous time, by default through the inverse of Tustin's rule."""
+        whole, parts = self.to_control(control, theta, dt), []
+        for which in range(whole.ninputs):
+            a, b, c, d = control.ssdata(control.ss(whole[0, which]))
+            inverse, one = np.linalg.inv(a + np.eye(len(a))), np.eye(len(a))
+            parts.append(
+                control.ss(
+                    2 / dt * inverse @ (a - one),
+                    4 / dt * inverse @ b,
+                    c @ inverse,
+                    d - c @ inverse @ b,
+                )
+            )
+        return control.ss([], [], [], np.ones((1, len(parts))), 0) * control.append(*parts)
+
+    def frequency_response(self, theta: Theta, which: int, omega: Array) -> Array:
+        """G at frequencies in radians a sample."""
+        numerator, denominator = self.frequency_fraction(theta, which, omega)
+        return numerator / denominator
+
+    def gain_rows(self, which: int, d: int) -> FrequencyRows | None:
+        """The static gain as a ratio of two forms that are linear in θ, if it is one."""
+        return self.frequency_rows(which, np.zeros(1), d)
+
     def steady_denominator(self, theta: Array, which: int) -> Any:
         """A number whose sign changes where the static gain passes through infinity."""
         return 1.0
@@ -63,6 +92,14 @@ class LinearSystem(abc.ABC):
     def response_rows(self, inputs: Columns, offset: bool, d: int) -> Columns | None:
         """The rows whose product with θ is the response, if that is linear in θ."""
         return None
+
+
+def written_sum(weights: Array, term: Callable[[int], str]) -> str:
+    """A weighted sum as text, with the middle of a long one left out."""
+    parts = [f"{weight:.4g}{term(k)}" for k, weight in enumerate(weights)]
+    return " + ".join([*parts[:3], "...", parts[-1]] if len(parts) > 9 else parts).replace(
+        "+ -", "- "
+    )
 
 
 def _placed(columns: Array, where: slice, d: int) -> Array:
@@ -94,11 +131,18 @@ class PolynomialSystem(LinearSystem):
         """The frequency response of each of those terms."""
         return lag_responses(omega, self.orders.delay[which], self.orders.nb[which])
 
-    def frequency_response(self, theta: Theta, which: int, omega: Array) -> Array:
-        response = self.terms_in_frequency(which, omega) @ theta[self.orders.b(which)]
-        for feedback in theta[self.orders.a], theta[self.orders.f(which)]:
-            response = response / (1 - lag_responses(omega, 1, len(feedback)) @ feedback)
-        return response
+    def frequency_fraction(self, theta: Theta, which: int, omega: Array) -> tuple[Array, Array]:
+        parts = theta[self.orders.a], theta[self.orders.f(which)]
+        a, f = (1 - lag_responses(omega, 1, len(part)) @ part for part in parts)
+        return self.terms_in_frequency(which, omega) @ theta[self.orders.b(which)], a * f
+
+    def formula(self, theta: np.ndarray, which: int, name: str) -> str:
+        first, denominator = self.orders.delay[which], self._denominator(theta, which)
+        top = written_sum(
+            theta[self.orders.b(which)], lambda k: f" q^-{first + k}" * (first + k > 0)
+        )
+        bottom = written_sum(denominator, lambda k: f" q^-{k}" * (k > 0))
+        return f"({top}){f' / ({bottom})' * (len(denominator) > 1)} * {name}"
 
     def frequency_rows(self, which: int, omega: Array, d: int) -> FrequencyRows | None:
         form = self.orders

@@ -1,8 +1,17 @@
 """Pictures. Each function takes and returns matplotlib axes, and reads in greyscale."""
 
 from jaxsps.plot.curves import band, bode, step
-from jaxsps.plot.findings import intervals, report_figure, residuals, scan, scan_figure, simulation
+from jaxsps.plot.findings import (
+    intervals,
+    poles,
+    report_figure,
+    residuals,
+    scan,
+    scan_figure,
+    simulation,
+)
 from jaxsps.plot.maps import corner, outlines, rank_map, region, share_map
+from jaxsps.plot.page import report_page
 
 __all__ = [
     "band",
@@ -10,9 +19,11 @@ __all__ = [
     "corner",
     "intervals",
     "outlines",
+    "poles",
     "rank_map",
     "region",
     "report_figure",
+    "report_page",
     "residuals",
     "scan",
     "scan_figure",

@@ -38,6 +38,10 @@ def band(band: Band, *, ax: Axes | None = None, scale: float = 1.0, log: bool = 
         shown = np.isfinite(edge) & (edge > np.min(estimate) / 30 if log else True)
         ax.plot(at, np.where(shown, edge, np.nan), color=DARK, linewidth=0.5, linestyle="--")
     view = ax.get_ylim()
+    if not log and np.ptp(estimate[np.isfinite(estimate)]) > 0:
+        # One fit that runs away must not flatten the estimate.
+        reach = np.nanmax(np.abs(estimate)) * 4
+        view = (max(view[0], -reach), min(view[1], reach))
     if np.any(lower > upper):
         remark(ax, "the region is empty")
     else:

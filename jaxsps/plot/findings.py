@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 import jaxsps
+from jaxsps.models.basis_system import system_of
 from jaxsps.plot.curves import step
 from jaxsps.plot.style import (
     ACCENT,
@@ -22,6 +23,7 @@ from jaxsps.plot.style import (
     require_kind,
     time_label,
 )
+from jaxsps.queries.bands.band import dynamics_of
 from jaxsps.report.joint import gain_names
 from jaxsps.report.report import Report, Reports
 from jaxsps.report.scan import Scan
@@ -98,6 +100,37 @@ def simulation(report: Report, *, ax: Axes | None = None) -> Axes:
         borderpad=0,
     )
     ax.set_title(report.verdict + ": not to be trusted" * (not report.trusted), loc="left")
+    return ax
+
+
+def poles(report: Report, *, ax: Axes | None = None, input: int | str | None = None) -> Axes:
+    """A report's poles in the s-plane, among those of its half-sample fits."""
+    require_kind(report, Report, "analyze, for one output")
+    dynamics, ax, (dt, unit) = (
+        dynamics_of(report.region, report.model),
+        axes_or_new(ax),
+        report.model.timebase,
+    )
+    system, which = system_of(dynamics), dynamics.input_number(input)
+    thetas = [
+        np.asarray(report.estimate),
+        *(x for x in report.uncertainty.thetas if np.isfinite(x).all()),
+    ]
+    own, *fits = (np.log(system.poles(theta, which) + 1e-9 + 0j) / dt for theta in thetas)
+    cloud = np.concatenate([own, *fits])
+    ax.plot(cloud.real, cloud.imag, ".", color=INNER, markersize=4, label="half-sample fits")
+    ax.plot(own.real, own.imag, "x", color="black", markersize=8, label="estimate")
+    ax.axvline(0, color=MUTED, linewidth=0.8)
+    reach = 1.6 * np.max(np.abs(own), initial=0.01 / dt / report.model.samples)
+    height = max(1.4 * np.max(own.imag, initial=0), reach / 3)
+    ax.set(
+        xlim=(-reach, 0.15 * reach),
+        ylim=(-height, height),
+        xlabel=f"real part (1/{unit})",
+        ylabel="imaginary part of the poles",
+    )
+    ax.locator_params(nbins=4)
+    ax.legend(fontsize="small", loc="upper left")
     return ax
 
 

@@ -13,7 +13,12 @@ from jaxsps.sets.region import Region
 
 
 def to_control(
-    region: Region, model: Model, thetas: Any = None, *, sample_time: float | None = None
+    region: Region,
+    model: Model,
+    thetas: Any = None,
+    *,
+    sample_time: float | None = None,
+    continuous: bool = False,
 ) -> Any:
     """The estimate, or given parameters, as python-control systems from the inputs to the output.
 
@@ -23,6 +28,11 @@ def to_control(
     Args:
         thetas: shape (d,) for one system, or (count, d) for a list, as from `sample`.
         sample_time: in place of the model's own. The signals keep their names.
+        continuous: export in continuous time: a process model as it is, with a Padé approximant
+            of order 6 for its dead time, and any other by the inverse of Tustin's rule.
+
+    Returns:
+        A system, or a list of them.
 
     Example:
         >>> model = jaxsps.fir(u, y, 2)
@@ -36,9 +46,9 @@ def to_control(
     except ModuleNotFoundError:
         raise ModuleNotFoundError("to_control needs python-control: pip install control") from None
     timebase = model.timebase.overridden(sample_time)
-    dt = True if timebase == Timebase() else timebase.dt
+    dt = True if timebase == Timebase() and not continuous else timebase.dt
     given = parameter_vectors("thetas", region.estimate if thetas is None else thetas, region.names)
-    convert = system_of(dynamics).to_control
+    convert = getattr(system_of(dynamics), "to_continuous" if continuous else "to_control")
     systems = [convert(control, theta, dt) for theta in np.reshape(given, (-1, given.shape[-1]))]
     for system in systems:
         # python-control keeps the dot for naming the signals of a subsystem.

@@ -53,7 +53,7 @@ def _with_early_lags(late: Regression, early: Regression) -> Regression:
 def _treated(model: Regression, noise: str) -> Regression:
     """The model with instruments if it needs them, and weighted if its noise is correlated."""
     with explaining_excitation(model):
-        weighting = treat_noise(model, noise)[1]
+        weighting = treat_noise(model, noise).weighting
     return with_instruments(model) if weighting is None else weighted(linearised(model), weighting)
 
 

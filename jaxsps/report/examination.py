@@ -5,7 +5,7 @@ It needs no region, and so no program that is compiled for the model's size.
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -120,20 +120,39 @@ def _residuals(model: Regression) -> np.ndarray:
     return np.asarray(model.outputs - model.regressors @ fit.estimate) * (fit.residual > fit.floor)
 
 
-def treat_noise(model: Model, noise: str) -> tuple[Model, Weighting | None, float]:
-    """Apply a report's `noise` rule: the model to test, its weights if any, and its whiteness."""
+class Treated(NamedTuple):
+    """A model in time at its best estimate, as a regression, with its weights and its whiteness."""
+
+    source: Model
+    linear: Regression
+    weighting: Weighting | None
+    whiteness: float
+
+
+def treat_noise(model: Model, noise: str) -> Treated:
+    """Apply a report's `noise` rule."""
     one_of("noise", noise, ("auto", "independent"))
-    source = _surplus_as_extra(model.in_time())
+    source, asked = (
+        _surplus_as_extra(model.in_time()),
+        getattr(model, "noise_spectrum", None) is not None,
+    )
     if not _residuals(linear := linearised(source)).any():
-        return source, None, 1.0
+        return Treated(source, linear, None, 1.0)
+    if (
+        linear.dynamics
+        and linear.past_outputs
+        and not asked
+        and (linear.reference is None or min(linear.dynamics.delay))
+    ):
+        # Under white noise an ARX model's past signals are their own best instruments.
+        own = dataclasses.replace(linear, instruments=linear.regressors)
+        if looks_white(white := whiteness(own), len(own.rows)):
+            return Treated(source, own, None, white)
     white = whiteness(linear)
-    if linear.past_outputs:
-        # An over-parametrised ARX model has weak instruments, which colour its residuals alone.
-        white = max(white, whiteness(dataclasses.replace(linear, instruments=None)))
-    asked = getattr(model, "noise_spectrum", None) is not None
     if not asked and (noise == "independent" or looks_white(white, len(linear.rows))):
-        return source, None, white
-    return *weighted_fit(source), white
+        return Treated(source, linear, None, white)
+    source, weighting = weighted_fit(source)
+    return Treated(source, linearised(source), weighting, white)
 
 
 def _whitened_residuals(linear: Regression, theta: Array, weighting: Weighting) -> np.ndarray:
@@ -171,8 +190,8 @@ def examine(model: Model, key: Any, confidence: float, noise: str, m: int = 0) -
     m = max(m, _FEWEST_PERTURBATIONS, 200 * math.ceil(0.1 / level))
     require_room("An analysis", model, 10 * inputs + 5, m)
     with explaining_excitation(model):
-        source, weighting, white = treat_noise(model, noise)
-        plain = _residuals(linear := linearised(source))
+        source, linear, weighting, white = treat_noise(model, noise)
+        plain = _residuals(linear)
     groups = [
         group._replace(
             columns=without_transients(linear.transients, source.as_noise(group.columns))
@@ -184,6 +203,12 @@ def examine(model: Model, key: Any, confidence: float, noise: str, m: int = 0) -
     if weighting is not None:
         wide, tested = weighted(wide, weighting), weighted(linear, weighting)
     halves = fit_halves(wide, pair_signs(wide, key, m), _COMPILE_ABOVE)
+    if source.regression() is None:
+        # Where a search has stopped at a limit, its linearisation would step past it.
+        shift = source.plain_estimate() - halves.estimate
+        halves = dataclasses.replace(
+            halves, estimate=halves.estimate + shift, thetas=halves.thetas + shift
+        )
     if weighting is not None:
         errors = _whitened_residuals(linear, halves.estimate, weighting)
 

@@ -41,9 +41,10 @@ def excitation_notes(model: Model) -> list[Finding]:
         switches = int(np.count_nonzero(np.diff(signal)[unbroken]))
         if np.ptp(signal) > 0:
             moving.append(which)
+        switches += bool(model.dynamics.at_rest and signal[0])
         if switches == 0:
             notes.append(f"Input {name!r} never changes in the rows used, so it shows no dynamics.")
-        elif switches < min(_FEW_SWITCHES, len(signal) // 4):
+        elif model.regression() and switches < min(_FEW_SWITCHES, len(signal) // 4):
             notes.append(
                 f"Input {name!r} switches only {switches} time{'s' * (switches > 1)}: that can "
                 "fix a static gain, but says little about single terms. Switch it more often."

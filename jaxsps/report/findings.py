@@ -34,6 +34,7 @@ class Code(State):
     COARSE_SENSOR = "coarse sensor"
     CORRELATED_NOISE = "correlated noise"
     SKEWED_NOISE = "skewed noise"
+    CHOICE = "choice"
     WIDENED = "widened"
     UNBOUNDED = "unbounded"
 

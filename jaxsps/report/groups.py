@@ -40,12 +40,18 @@ _EACH = 'The experiments have different levels. Give each its own offset, with o
 
 
 class Group(NamedTuple):
-    """Columns on a model's rows, and the static gain of each from each input."""
+    """Columns on a model's rows, each a first-order lag of an input, or of none.
+
+    Attributes:
+        gains: the static gain of each column from each input.
+        dynamics: the delay and the pole of each.
+    """
 
     finding: Finding
     share: float
     columns: np.ndarray
     gains: np.ndarray
+    dynamics: np.ndarray
 
 
 def _lagged(model: Model, signal: np.ndarray, lag: int) -> np.ndarray:
@@ -77,7 +83,7 @@ def _unpredictable(signal: np.ndarray) -> np.ndarray:
 
 
 def _input_columns(model: Model, which: int, signal: np.ndarray, delay: int) -> dict[Code, list]:
-    """For one input: each group's columns, with their static gains."""
+    """For one input: each group's columns, with the gain, the delay and the pole of each."""
     form, linear = model.dynamics, model.regression()
     terms = 1 if form is None or form.pole is not None else form.nb[min(which, len(form.nb) - 1)]
     if form and linear and form.pole is not None:
@@ -87,7 +93,8 @@ def _input_columns(model: Model, which: int, signal: np.ndarray, delay: int) -> 
         steady = system.basis_in_frequency(count, np.zeros(1)).real[0]
         basis = system.basis(count, signal - before, np.arange(len(signal))) + before * steady
         later = [
-            (_lagged(model, basis[:, k], delay), steady[k]) for k in range(form.nb[which], count)
+            (_lagged(model, basis[:, k], delay), steady[k], delay, abs(form.pole) ** (1 / (k + 1)))
+            for k in range(form.nb[which], count)
         ]
     else:
         # With poles, the first lags stand for a longer numerator and for a longer delay alike.
@@ -96,13 +103,14 @@ def _input_columns(model: Model, which: int, signal: np.ndarray, delay: int) -> 
             if linear
             else range(terms + 2)[-_MOST_LAGS:]
         )
-        later = [(_lagged(model, signal, delay + lag), 1) for lag in lags]
+        later = [(_lagged(model, signal, delay + lag), 1, delay + lag, 0) for lag in lags]
     slowest = max(max(model.rows.experiment_lengths()) / 5, 4.0 * terms)
     time_constants = np.geomspace(max(2.0, min(terms / 2, slowest / 4)), slowest, _TAIL_COLUMNS)
     tail = [
         _lagged(model, _low_passed(model, signal, tau), delay + terms) for tau in time_constants
     ]
-    earlier = [_lagged(model, signal, lag) for lag in sorted({-1, 0, delay - 1}) if lag < delay]
+    early = sorted(lag for lag in {-1, 0, delay - 1} if lag < delay)
+    earlier = [_lagged(model, signal, lag) for lag in early]
     if delay > 2:
         earlier.append(
             np.mean(
@@ -116,9 +124,15 @@ def _input_columns(model: Model, which: int, signal: np.ndarray, delay: int) -> 
     noisy = _unpredictable(signal)
     return {
         Code.NEXT_LAGS: later,
-        Code.SLOW_TAIL: [(column, 1) for column in tail],
-        Code.EARLIER_LAGS: [(column, 1) for column in earlier],
-        Code.NOISY_INPUT: [(_lagged(model, noisy, delay + k), 0) for k in range(min(terms, 2))],
+        Code.SLOW_TAIL: [
+            (x, 1, delay + terms, np.exp(-1 / tau)) for x, tau in zip(tail, time_constants)
+        ],
+        Code.EARLIER_LAGS: [
+            (x, 1, max(lag, 0), 0) for x, lag in zip(earlier, [*early, delay // 2])
+        ],
+        Code.NOISY_INPUT: [
+            (_lagged(model, noisy, delay + k), 0, 0, 0) for k in range(min(terms, 2))
+        ],
     }
 
 
@@ -139,11 +153,10 @@ def _constants(model: Model, signals: np.ndarray) -> np.ndarray:
     return np.column_stack([means[experiment], np.ones((len(experiment), 1 - offsets))])
 
 
-def _group(code: Code, columns: Any, gains: Any, remedy: str = "") -> Group:
+def _group(code: Code, columns: Any, gains: Any, remedy: str = "", dynamics: Any = 0) -> Group:
     share, text = _GROUPS[code]
-    return Group(
-        Finding(remedy or text, code), share, np.asarray(columns), np.asarray(gains, float)
-    )
+    lags = dynamics + np.zeros((len(gains), 2))
+    return Group(Finding(remedy or text, code), share, columns, np.asarray(gains, float), lags)
 
 
 def column_groups(model: Model, weighted: bool) -> list[Group]:
@@ -160,8 +173,9 @@ def column_groups(model: Model, weighted: bool) -> list[Group]:
     groups = [
         _group(
             code,
-            np.column_stack([column for one in each for column, _ in one[code]]),
-            [gain * path for one, path in zip(each, paths) for _, gain in one[code]],
+            np.column_stack([column for one in each for column, *_ in one[code]]),
+            [gain * path for one, path in zip(each, paths) for _, gain, *_ in one[code]],
+            dynamics=[column[2:] for one in each for column in one[code]],
         )
         for code in each[0]
     ]

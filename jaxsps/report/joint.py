@@ -48,7 +48,7 @@ def _joint(model: Model, exact_fit: bool, options: dict[str, Any]) -> Joint:
         promise = region.guarantee.weakened(Guarantee.AT_LEAST)
         region = dataclasses.replace(region, test=test, guarantee=promise)
     system: Any = model.dynamics and system_of(model.dynamics)
-    rows = [system.frequency_rows(j, np.zeros(1), d) for j in range(len(inputs))]
+    rows = [system.gain_rows(j, d) for j in range(len(inputs))]
     # A gain that is linear in θ is one more direction, and compiles nothing more.
     direct = all(one and one.a is None for one in rows)
     found = to_host(

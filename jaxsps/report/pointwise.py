@@ -8,10 +8,12 @@ from jaxsps._backend.precision import to_host
 from jaxsps._backend.types import Array
 from jaxsps.models.base import Model
 from jaxsps.models.basis_system import system_of
+from jaxsps.models.transfer import lag_responses
 from jaxsps.queries.bands.band import Band, dynamics_of, read_sample_time
 from jaxsps.queries.bands.in_frequency import unwrapped_phase
 from jaxsps.queries.bands.in_time import whole_samples
 from jaxsps.queries.bands.responses import read_points, unit_input
+from jaxsps.report.scores import Extension
 from jaxsps.report.uncertainty import Uncertainty
 from jaxsps.sets.region import Region
 
@@ -53,6 +55,23 @@ def pointwise_band(
         def respond(theta: Array) -> Array:
             return system.response(theta, inputs, False)[samples]
 
-    found = uncertainty.single(lambda thetas: np.array([respond(theta) for theta in thetas]))
+    def extended(extension: Extension, values: Any) -> Any:
+        delays, poles = extension.dynamics.T[..., None]
+        scale = 1 / (1 - estimate[dynamics.a].sum())
+        if kind in ("step", "impulse"):
+            steps = [1 - poles ** np.maximum(t + 1 - delays, 0) for t in (samples, samples - 1)]
+            return values + scale * extension.added(
+                steps[0] - (kind == "impulse") * steps[1], which
+            )
+        shift = np.exp(-1j * points * step)
+        scale = 1 / (1 - lag_responses(points * step, 1, dynamics.na) @ estimate[dynamics.a])
+        share = (
+            scale
+            * extension.added(shift**delays * (1 - poles) / (1 - poles * shift), which)
+            / middle
+        )
+        return values + (share.real * np.abs(middle) if kind == "magnitude" else share.imag)
+
+    found = uncertainty.single(lambda thetas: np.array(list(map(respond, thetas))), extended, True)
     lower = np.maximum(found.lower, 0) if kind == "magnitude" else found.lower
     return Band(points, found.estimate, lower, found.upper, None, False, pointwise=True)

@@ -1,5 +1,6 @@
 """The result of `analyze`, and how it reads."""
 
+import functools
 import math
 from collections import OrderedDict
 from typing import Any
@@ -8,15 +9,21 @@ import jax
 import numpy as np
 
 from jaxsps._backend.linalg import safe_norm
-from jaxsps._backend.precision import to_host
+from jaxsps._backend.precision import eager_float64, public, to_host
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.types import Array
 from jaxsps.data.clock import Timebase
 from jaxsps.models.base import Guarantee, Model
+from jaxsps.models.basis_system import system_of
 from jaxsps.models.fitting import residual_size
+from jaxsps.models.process_system import ProcessDynamics
+from jaxsps.models.transfer import written_sum
 from jaxsps.queries.bands.band import Band
+from jaxsps.queries.export import to_control
+from jaxsps.report.derived import acts_in_passing, derived_intervals
 from jaxsps.report.diagnostics import LEVEL, Diagnostics, describe_noise
 from jaxsps.report.findings import Verdict
+from jaxsps.report.joint import gain_names
 from jaxsps.report.pointwise import pointwise_band
 from jaxsps.report.text import Printed, Sheet, interval_cells
 from jaxsps.report.uncertainty import Uncertainty
@@ -81,6 +88,52 @@ class Report(Printed):
         """100·(1 − ‖y − ŷ‖/‖y − ȳ‖) for the simulated output."""
         return percent_fit(self.measured, self.simulated)
 
+    @functools.cached_property
+    @public
+    def derived(self) -> OrderedDict[str, tuple[float, ...]]:
+        """Like `single`, for each input's time to 63%, and any poles with their time constants.
+
+        A complex pair gives a natural frequency and a damping. These are approximate.
+        """
+        return derived_intervals(self.uncertainty, self.model)
+
+    @functools.cached_property
+    @public
+    def paths(self) -> dict[str, bool]:
+        """For each input, whether the data show that it acts on the output."""
+        found = {}
+        for which, name in enumerate(gain_names(self.model)):
+            _, lower, upper = self.single[f"gain of {name}"]
+            found[name] = not lower <= 0 <= upper or acts_in_passing(
+                self.uncertainty, self.model, which
+            )
+        return found
+
+    @property
+    def equation(self) -> str:
+        """The estimated model, with a line for each input. s is Laplace's, and q^-1 a sample back."""
+        form, theta = self.model.dynamics, np.asarray(self.estimate)
+        if form is None:
+            return (
+                "y = " + written_sum(theta, lambda k: f" * {self.names[k]}")
+                if self.model.regression()
+                else "your own functions"
+            )
+        with eager_float64():
+            terms = [system_of(form).formula(theta, j, name) for j, name in enumerate(form.inputs)]
+        terms += [
+            f"{theta[-1] / (1 - theta[form.a].sum()):.6g}" if form.offset == 1 else "offset"
+        ] * bool(form.offset)
+        return f"{form.output} = " + "\n + ".join(terms).replace("+ -", "- ")
+
+    def to_control(self, *, continuous: bool = False, fits: bool = False) -> Any:
+        """The estimate as a python-control system; or, with `fits`, the list of half-sample fits.
+
+        Those show the uncertainty in any design calculation. See `jaxsps.to_control`.
+        """
+        thetas = self.uncertainty.thetas if fits else self.estimate
+        return to_control(self.region, self.model, thetas, continuous=continuous)
+
     def single_band(
         self,
         kind: str,
@@ -105,7 +158,11 @@ class Report(Printed):
     @property
     def estimate(self) -> Array:
         """The point estimate."""
-        return self.uncertainty.halves.estimate
+        return (
+            np.array([self.single[name][0] for name in self.names])
+            if len(set(self.names)) == len(self.names)
+            else self.uncertainty.halves.estimate
+        )
 
     @property
     def guarantee(self) -> str:
@@ -148,7 +205,20 @@ class Report(Printed):
         found, region, dynamics = self.diagnostics, self.region, self.model.dynamics
         without = dynamics.offset_names if dynamics and found.weighted else []
         table = [["", "estimate", "single: from", "to", "joint: from", "to", ""]]
-        for name, numbers in self.single.items():
+        process = isinstance(dynamics, ProcessDynamics)
+        shown = (
+            {
+                k: v
+                for k, v in self.derived.items()
+                if not k.startswith(("pole", "damping"))
+                and not (
+                    k.startswith("time constant 1") and k.replace("1", "2", 1) not in self.derived
+                )
+            }
+            if process
+            else {}
+        )
+        for name, numbers in {**self.single, **shown}.items():
             cells = interval_cells(*map(float, numbers))
             cells += (
                 interval_cells(float(numbers[0]), *map(float, joint[name]))[1:]
@@ -164,7 +234,20 @@ class Report(Printed):
             )
         tested = "" if self.p_value is None else f" (p = {self.p_value:.2g})"
         noise = describe_noise(found.weighted) + " An offset then has no interval." * bool(without)
+        idle = (
+            [name for name, acts in self.paths.items() if not acts] if len(self.gains) > 1 else []
+        )
+        acting = ", ".join(name for name in self.gains if name not in idle) or "none"
         remarks = [
+            *[("Model", " ".join(self.equation.split()))]
+            * (self.model.in_time().regression() is None and bool(dynamics)),
+            *[
+                (
+                    "Paths",
+                    f"an effect is seen from: {acting}.{' None is seen from: ' + ', '.join(idle) + '.' if idle else ''}",
+                )
+            ]
+            * (len(self.gains) > 1),
             ("Verdict", f"{self.verdict}{tested}. {self.reason}"),
             ("Fit", f"{self.fit:.1f}%, simulated from the input alone."),
             ("Guarantee", self._promise()),
@@ -198,6 +281,9 @@ class Report(Printed):
             "gains": {name: json_numbers(gain) for name, gain in self.gains.items()},
             "single": {name: json_numbers(one) for name, one in self.single.items()},
             "single_guarantee": self.single_guarantee,
+            "derived": {name: json_numbers(one) for name, one in self.derived.items()},
+            "paths": self.paths,
+            "equation": self.equation,
             "fit": json_numbers(self.fit),
             "verdict": self.verdict,
             "reason": self.reason,

@@ -22,16 +22,23 @@ class Score(NamedTuple):
 
 
 class Extension(NamedTuple):
-    """The halves' fits with a suspect group added, and what its columns add to each gain.
+    """The halves' fits with a suspect group added, and the coefficients of its columns.
 
     Attributes:
+        gains, dynamics: those of the columns, as in `Group`.
         always: whether it widens the intervals even where it leaves the estimate as it was.
     """
 
     code: Code
     thetas: Any
+    amounts: Any
     gains: Any
+    dynamics: Any
     always: bool
+
+    def added(self, responses: Any, which: int) -> Any:
+        """What the columns add to an input's response, given each one's own at a gain of 1."""
+        return self.amounts * self.gains[:, which] @ responses
 
 
 def score_groups(
@@ -43,7 +50,7 @@ def score_groups(
     edges = np.cumsum([0, *(group.columns.shape[1] for group in groups)])
     places = {group.finding.code: list(range(*edges[k : k + 2])) for k, group in enumerate(groups)}
     alone = {code: float(halves.p_value(where)) for code, where in places.items()}
-    gains = np.vstack([group.gains for group in groups])
+    gains, dynamics = np.vstack([x.gains for x in groups]), np.vstack([x.dynamics for x in groups])
     trend = places[Code.TREND] if alone.get(Code.TREND, 1) <= _SUSPECT else []
     scores, extensions = [], []
     for group, (code, where) in zip(groups, places.items()):
@@ -58,5 +65,7 @@ def score_groups(
         suspect = 0 if code == Code.NOISY_INPUT else _SUSPECT if group.share else _SUSPECT_DRIFT
         for added in (added for added, p_value in tests if always or p_value <= suspect):
             thetas, amounts = halves.extended(added)
-            extensions.append(Extension(code, thetas, amounts @ gains[added], always))
+            extensions.append(
+                Extension(code, thetas, amounts, gains[added], dynamics[added], always)
+            )
     return scores, extensions

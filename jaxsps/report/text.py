@@ -15,6 +15,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def tag(name: str, text: str) -> str:
+    """An HTML element that holds this text."""
+    return f"<{name}>{html.escape(printable(text))}</{name}>"
+
+
 def interval_cells(estimate: float, lower: float, upper: float) -> list[str]:
     """An estimate and its interval, with enough digits to tell them apart, rounded outward."""
     width, size = upper - lower, max(abs(lower), abs(upper))
@@ -57,10 +62,6 @@ class Sheet(NamedTuple):
 
     def html(self) -> str:
         """For a notebook. The classes keep MathJax away from any dollar signs."""
-
-        def tag(name: str, text: str) -> str:
-            return f"<{name}>{html.escape(printable(text))}</{name}>"
-
         rows = "".join(
             f"<tr>{''.join(tag('td' if number else 'th', cell) for cell in row)}</tr>"
             for number, row in enumerate(self.table)

@@ -55,11 +55,18 @@ class Uncertainty:
         """All the half-sample fits, shape (count, d)."""
         return np.reshape(self.halves.thetas, (-1, len(self.halves.estimate)))
 
-    def single(self, function: Function, added: Callable[[Extension], Any] | None = None) -> Single:
+    def single(
+        self,
+        function: Function,
+        extended: Callable[[Extension, Any], Any] | None = None,
+        together: bool = False,
+    ) -> Single:
         """The intervals of a function from θ, shape (count, d), to quantities, shape (count, k).
 
         Args:
-            added: what an extension's own columns add to the quantities.
+            extended: the quantities with an extension's own columns, given them without. By
+                default only a trend, drift or constants widen the intervals.
+            together: widen all the quantities if any needs it, as for the points of a curve.
         """
         halves = to_host(self.halves)
         theta, d = halves.estimate, len(halves.estimate)
@@ -78,9 +85,18 @@ class Uncertainty:
             )
             near, widened = (upper - lower) / 4, [set[Code]() for _ in estimate]
             for extension in to_host(self.extensions):
-                values = at(extension.thetas) + (added(extension) if added else 0)
+                if extended is None and extension.gains.any():
+                    continue
+                # The model's own terms can trade against the new ones, and only to first order.
+                values = (
+                    estimate + (extension.thetas - theta) @ slopes.T
+                    if extension.gains.any()
+                    else at(extension.thetas)
+                )
+                values = extended(extension, values) if extended else values
                 # A group that leaves the estimate where it was is no reason to widen.
                 moved = ~(np.abs(np.median(values, axis=(0, 1)) - estimate) <= near)
+                moved |= together and moved.mean() > 0.2
                 ends = between_halves(values, self.q)
                 lower = np.where(moved | extension.always, np.minimum(lower, ends.lower), lower)
                 upper = np.where(moved | extension.always, np.maximum(upper, ends.upper), upper)
@@ -107,7 +123,7 @@ def uncertainty_of(found: Examination, m: int, q: int) -> Uncertainty:
             worst * tested @ least_squares(tested.T @ linear.regressors, np.eye(tested.shape[1])).T
         )
     extensions = (
-        one._replace(thetas=one.thetas[:, : m - 1], gains=one.gains[:, : m - 1])
+        one._replace(thetas=one.thetas[:, : m - 1], amounts=one.amounts[:, : m - 1])
         for one in found.extensions
     )
     return Uncertainty(found.halves.first(m), tuple(extensions), influence, q)

@@ -40,7 +40,7 @@ def _sampled_gain(
     # Members on both sides of an integrator have every gain between them.
     signs = jnp.sign(jax.vmap(system.steady_denominator, (0, None))(members, which))
     unbounded |= jnp.any(signs > 0) & jnp.any(signs < 0)
-    gains = jax.vmap(lambda theta: system.frequency_response(theta, which, np.zeros(1)).real)
+    gains = jax.vmap(lambda theta: system.gains(theta)[which, None])
     return gains(estimate[None])[0], sample_range(gains(members), unbounded)
 
 
@@ -61,7 +61,7 @@ def static_gain(region: Region, model: Model, *, input: int | str | None = None)
     if dynamics.coupled:
         raise InputError("The gains of outputs that share lags need all their models: use analyze.")
     system, which = system_of(dynamics), dynamics.input_number(input)
-    rows = system.frequency_rows(which, np.zeros(1), test.d)
+    rows = system.gain_rows(which, test.d)
     if rows and rows.a is None and is_quadric(region):
         gain, ends = rows.b.real @ on_host_if_eager(test.estimate), intervals(region, rows.b.real)
     elif rows:

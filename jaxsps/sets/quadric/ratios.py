@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.precision import namespace
 from jaxsps._backend.selection import qth_largest
 from jaxsps._backend.types import Array, Thetas
 from jaxsps.sets.quadric.forms import Quadrics
@@ -60,7 +61,9 @@ def polygon_supports(quadrics: Quadrics, rows: Array) -> Array:
 def corners(supports: Array) -> Array:
     """Where neighbouring support lines meet. The polygon lies in the hull of these points."""
     angle = 2 * np.pi / _SIDES
-    sideways = (jnp.roll(supports, -1, axis=0) - supports * np.cos(angle)) / np.sin(angle)
+    sideways = (namespace(supports).roll(supports, -1, axis=0) - supports * np.cos(angle)) / np.sin(
+        angle
+    )
     return NORMALS * (supports + 1j * sideways)
 
 

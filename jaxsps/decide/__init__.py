@@ -1,0 +1,1 @@
+"""From a report to a decision: validation, stability margins and changes."""
