@@ -13,7 +13,7 @@ from jaxsps.data.record import Record, read_record
 from jaxsps.data.rows import Rows
 from jaxsps.models.base import Guarantee, own_copy, require_rows
 from jaxsps.models.closed_loop import explained_input
-from jaxsps.models.criterion import information
+from jaxsps.models.criterion import Likelihood, information
 from jaxsps.models.fitting import residual_size
 from jaxsps.models.nonlinear import Nonlinear
 from jaxsps.models.prefilter import weighted_fit
@@ -96,10 +96,9 @@ def best_start(record: Record, paths: Sequence[Channel], at_rest: bool) -> Nonli
     steady = process_from(record, paths, at_rest, False)
     if at_rest:
         return steady
-    running = as_running(record, steady)
-    models = [(one, weighted_fit(one)[0]) for one in (steady, running)]
-    scores = information([fitted for _, fitted in models])
-    return models[int(np.argmin(scores))][0]
+    models = [steady, as_running(record, steady)]
+    fits = (weighted_fit(one)[0] for one in models)
+    return models[int(np.argmin(information([Likelihood(x, x.plain_estimate()) for x in fits])))]
 
 
 @public

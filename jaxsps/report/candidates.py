@@ -1,9 +1,9 @@
-"""The structures that `identify` tries, from the simplest on, each fitted with and without weights."""
+"""The structures that `identify` tries, from the simplest on."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from jaxsps.data.record import Record
 from jaxsps.models.base import Model
 from jaxsps.models.bases import laguerre
 from jaxsps.models.basis_system import system_of
-from jaxsps.models.criterion import information, parameter_count, simulation_errors
+from jaxsps.models.criterion import Likelihood, information, parameter_count
 from jaxsps.models.lags import fir
 from jaxsps.models.polynomial import polynomial
 from jaxsps.models.prefilter import is_exact_fit, weighted, weighted_fit
@@ -21,38 +21,46 @@ from jaxsps.models.process import as_running, process_from, shape_of
 from jaxsps.models.process_system import Channel, ProcessDynamics
 from jaxsps.report.report import percent_fit
 from jaxsps.report.sensor import coarse_step
+from jaxsps.report.whiteness import looks_white, whiteness
 
 _OUTPUT_ERROR_ORDERS = (2, 3, 4, 6, 8)
 _BASIS_ORDERS = (4, 8, 16)
 _ROWS_A_PARAMETER = 4
+FIT_POINTS = 2.5  # Fits that differ by more than this many points differ to the eye.
 
 
-class Candidate(NamedTuple):
-    """A structure at its plain estimate, and at the one under its noise's weights."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Candidate:
+    """A structure at its plain estimate, and `weighted`: at the one under its noise's weights."""
 
     title: str
     model: Model
-    plain: Array
-    weighted: Array
-    fitted: Model
+    weighted: Likelihood
 
-    def fit(self, theta: Array) -> float:
+    def fit_at(self, theta: Array) -> float:
         """The percent fit of its simulation at θ."""
         return percent_fit(*self.model.simulated(theta))
 
+    @functools.cached_property
+    def plain(self) -> Array:
+        """The least-squares estimate."""
+        return self.model.plain_estimate()
+
+    @functools.cached_property
+    def fit(self) -> float:
+        """The percent fit there."""
+        return self.fit_at(self.plain)
+
 
 def _candidate(title: str, model: Model) -> Candidate:
-    if is_exact_fit(model.tangent()):
-        return Candidate(title, model, model.plain_estimate(), model.plain_estimate(), model)
-    fitted, weighting = weighted_fit(model)
-    theta = (weighted(own, weighting) if (own := fitted.regression()) else fitted).plain_estimate()
-    return Candidate(title, model, model.plain_estimate(), theta, fitted)
-
-
-def scores_of(candidates: Sequence[Candidate], step: float) -> np.ndarray:
-    """Each candidate's BIC, on the rows that they share."""
-    return information(
-        [one.model for one in candidates], [one.weighted for one in candidates], step
+    fitted, tested = model, model.tangent()
+    if not is_exact_fit(tested) and not looks_white(whiteness(tested), len(tested.rows)):
+        fitted, weighting = weighted_fit(model)
+        tested = weighted(tested, weighting) if model.regression() else tested
+    return Candidate(
+        title,
+        model,
+        Likelihood(fitted, (tested if model.regression() else fitted).plain_estimate()),
     )
 
 
@@ -85,103 +93,94 @@ class Shortlist:
             return None
 
     def _add(self, title: str, build: Callable[[], Model]) -> bool:
-        """Add a candidate, and say whether it is the best so far."""
-        found = self._tried(title, build)
-        self.candidates += [found] if found else []
-        return found is not None and self.best() is found
+        """Add a candidate, and say whether it gains on all the others, by BIC or clearly in fit."""
+        if (found := self._tried(title, build)) is None:
+            return False
+        best_fit = max((one.fit for one in self.candidates), default=-np.inf)
+        self.candidates.append(found)
+        return self.ranked()[0][1] is found or found.fit > best_fit + FIT_POINTS / 2
 
-    def best(self) -> Candidate:
-        """The candidate with the least BIC."""
-        return self.candidates[int(np.argmin(scores_of(self.candidates, self.step)))]
+    def ranked(self) -> list[tuple[float, Candidate]]:
+        """The candidates with their BIC, the best first."""
+        scores = (
+            information([one.weighted for one in self.candidates], self.step)
+            if self.candidates
+            else []
+        )
+        return sorted(zip(scores, self.candidates), key=lambda pair: pair[0])
 
-    def _process(self, title: str, path: Channel, both_starts: bool = True) -> None:
-        paths = [own or path for own in self.paths]
-        running = bool(self.candidates) and self.best().title.endswith("running")
-        steady = self._tried(title, lambda: process_from(self.record, paths, self.at_rest, False))
-        self.candidates += [steady] if steady else []
-        if steady and not self.at_rest and (both_starts or running):
-            model: Any = steady.model
-            self._add(
-                f"{title}, running",
-                lambda: as_running(
-                    self.record,
-                    model,
-                    None if running or len(self.candidates) == 1 else shape_of(model),
-                ),
-            )
+    def _process(self, title: str, path: Channel) -> bool:
+        paths, count = [path] * len(self.paths), len(self.candidates)
+        gained = self._add(title, lambda: process_from(self.record, paths, self.at_rest, False))
+        if len(self.candidates) > count and not self.at_rest:
+            steady: Any = self.candidates[-1].model
+            gained |= self._add(f"{title}, running", lambda: as_running(self.record, steady))
+        return gained
 
-    def _fix_idle_paths(self) -> None:
-        """Keep only the gain of each path that the data do not need, with the main path's lag."""
+    def _fix_idle_paths(self, full: Candidate) -> None:
+        """Try each weakest path with only a gain, and the lag and dead time of the strongest."""
         for _ in self.paths[1:]:
-            model: Any = (full := self.best()).model
-            system, equations, free = (
-                model.noise_map.system,
-                model.noise_map,
-                [j for j, own in enumerate(self.paths) if not own],
+            model, theta = cast(Any, full.weighted.model), full.weighted.theta
+            equations, system = model.noise_map, model.noise_map.system
+            free, changes = (
+                [j for j, one in enumerate(system.paths) if not one.fixed],
+                equations.inputs - equations.before,
             )
             effects = [
-                np.std(
-                    system.path_response(
-                        full.weighted,
-                        j,
-                        equations.inputs[:, j] - equations.before[:, j],
-                        equations.ages,
-                    )
-                )
-                for j in free
+                np.std(system.path_response(theta, j, changes[:, j], equations.ages)) for j in free
             ]
-            main, weakest = (
-                system.terms(full.weighted, free[np.argmax(effects)]),
-                int(np.argmin(effects)),
-            )
-            paths = [
-                Channel(fixed=(float(main.lag), float(main.delay))) if j == free[weakest] else own
-                for j, own in enumerate(self.paths)
-            ]
-            start = np.delete(shape_of(model), [2 * weakest, 2 * weakest + 1], axis=1)
-            build = functools.partial(
+            main, weakest = system.terms(theta, free[np.argmax(effects)]), int(np.argmin(effects))
+            lag = float(main.lag * max(2 * main.damping, 1) ** (system.paths[free[0]].poles - 1))
+            paths, size = list(system.paths), system.paths[free[0]].poles + 1
+            paths[free[weakest]] = Channel(fixed=(lag, float(main.delay)))
+            start = np.delete(shape_of(model), np.s_[size * weakest : size * (weakest + 1)], axis=1)
+            fit = functools.partial(
                 process_from,
                 self.record,
-                [own or Channel() for own in paths],
+                paths,
                 self.at_rest,
                 not equations.at_rest,
                 equations.lead,
                 start,
             )
-            if not self._add(full.title, build):
+            if (
+                found := self._tried(
+                    f"{full.title}, only a gain from {self.record['u'].names[free[weakest]]}", fit
+                )
+            ) is None:
                 return
-            self.paths, self.candidates = paths, self.candidates[-1:]
+            self.candidates.append(found)
+            if np.argmin(information([full.weighted, found.weighted], self.step)) == 0:
+                return
+            self.paths[free[weakest]], full = paths[free[weakest]], found
 
     def process_models(self) -> None:
-        """Add one lag, two, two with a zero, and where the lag is longer than the record an integrator."""
+        """Add one lag, two, a zero, and an integrator if the lag is as long as the record."""
         self.paths = [None] * len(self.record["u"].names)
         self._process("one lag", Channel())
         if not self.candidates:
             return
-        first = self.best()
-        self.step = coarse_step(
-            self.record.y.values[:, 0], np.nan_to_num(simulation_errors(first.model))
-        )
-        self._fix_idle_paths()
+        errors = self.ranked()[0][1].weighted.errors
+        self.step = coarse_step(self.record.y.values[:, 0], errors[np.isfinite(errors)])
         self._process("two lags", Channel(2))
-        self._process("two lags and a zero", Channel(2, True), False)
-        if self.slowest() > np.exp(-3 / max(self.record.y.lengths)):
+        self._process("two lags and a zero", Channel(2, True))
+        self._fix_idle_paths(self.ranked()[0][1])
+        if self.slowest() > np.exp(-1 / max(self.record.y.lengths)):
             self._process("an integrator", Channel(0, False, True))
             self._process("an integrator and a lag", Channel(1, False, True))
 
     def slowest(self) -> float:
-        """The size of the slowest pole of the first fit."""
-        first, count = self.candidates[0], len(self.paths)
+        """Over the inputs, the least size of the pole of the better one-lag fit."""
+        first = max((one for one in self.candidates[:2]), key=lambda one: one.fit)
         system = system_of(first.model.dynamics)
-        return max(float(np.abs(system.poles(first.plain, j)).max()) for j in range(count))
+        return min(
+            float(np.abs(system.poles(first.plain, j)).max()) for j in range(len(self.paths))
+        )
 
     def _delays(self) -> list[int]:
         """The shortest first lag that any process model found, for each input."""
-        lags = [
-            one.fitted.exogenous()[1]
-            for one in self.candidates
-            if isinstance(one.model.dynamics, ProcessDynamics)
-        ]
+        fits = (one.weighted.model for one in self.candidates)
+        lags = [one.exogenous()[1] for one in fits if isinstance(one.dynamics, ProcessDynamics)]
         return np.min(lags or [[1] * len(self.paths)], axis=0).tolist()
 
     def _options(self, delays: Any) -> dict[str, Any]:
@@ -198,9 +197,9 @@ class Shortlist:
     def output_error_models(self, patience: int) -> None:
         """Add output-error models of rising order, until `patience` in turn have gained nothing."""
         delays, idle = self._delays(), 0
-        for order in _OUTPUT_ERROR_ORDERS[: 5 if self.paths.count(None) == 1 else 1]:
-            # A resonant plant's phase lag can pass for a dead time, so a short one is tried too.
+        for order in _OUTPUT_ERROR_ORDERS[: 5 if len(self.paths) == 1 else 1]:
             gained = False
+            # A resonant plant's phase lag can pass for a dead time, so a short one is tried too.
             for first in sorted({tuple(delays), tuple(min(delay, 1) for delay in delays)})[
                 -1 - (patience > 1) :
             ]:

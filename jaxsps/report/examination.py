@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsps._backend.checks import one_of
-from jaxsps._backend.least_squares import least_squares, orthonormalised
+from jaxsps._backend.least_squares import least_squares
 from jaxsps._backend.types import Array
 from jaxsps.data.dynamics import lag_name
 from jaxsps.methods.halves import Halves, fit_halves
@@ -29,7 +29,7 @@ from jaxsps.models.regression import Regression
 from jaxsps.models.transients import without_transients
 from jaxsps.report.excitation import STUCK, explaining_excitation, is_stuck
 from jaxsps.report.findings import Code, Finding, Verdict
-from jaxsps.report.groups import column_groups
+from jaxsps.report.groups import Group, column_groups
 from jaxsps.report.scores import Extension, Score, score_groups
 from jaxsps.report.sensor import coarse_step
 from jaxsps.report.whiteness import looks_white, strongest_lag, whiteness
@@ -82,6 +82,8 @@ class Examination:
         """The verdict, and its reason."""
         if is_stuck(self.source):
             return Verdict.INCONCLUSIVE, STUCK
+        if self.halves.slack >= 1 and not self.source.regression() and not _reproduces(self.source):
+            return Verdict.INCONCLUSIVE, _NOT_CONVERGED
         if self.halves.slack >= 1:
             return Verdict.EXACT_FIT, _ONLY_ROUNDING
         if self.faults:
@@ -99,6 +101,12 @@ class Examination:
     def trusted(self) -> bool:
         """Whether the verdict leaves the model standing."""
         return self.verdict()[0] not in (Verdict.UNDERMODELLED, Verdict.INCONCLUSIVE)
+
+
+def _reproduces(model: Model) -> bool:
+    """Whether the fit is exact. Terms that are huge and cancel can hide any residual in rounding."""
+    measured, simulated = model.simulated(model.plain_estimate())
+    return bool(np.nanstd(measured - simulated) <= 1e-4 * np.nanstd(measured))
 
 
 def _surplus_as_extra(model: Model) -> Model:
@@ -165,7 +173,9 @@ def _whitened_residuals(linear: Regression, theta: Array, weighting: Weighting) 
     )
 
 
-def _far_lag(source: Model, linear: Regression, errors: np.ndarray, weighting: Any) -> Score:
+def _far_lag(
+    source: Model, linear: Regression, errors: np.ndarray, weighting: Any, tolerance: float
+) -> Score:
     """The test of the one lag that the residuals follow most, such as a long dead time."""
     signals = linear.rows.lag(np.asarray(source.exogenous()[0]), 0)
     if weighting is not None:
@@ -174,17 +184,28 @@ def _far_lag(source: Model, linear: Regression, errors: np.ndarray, weighting: A
     names = source.dynamics.inputs if source.dynamics and source.reference is None else None
     name = lag_name(names[which] if names else "the input", lag)
     finding = Finding(f"The residuals follow {name}. Check the delay and the order.", Code.FAR_LAG)
-    return Score(finding, _FAR_LAG_SHARE, p_value)
+    # −2 log p is about the number of rows times the share of the variance that the lag explains.
+    small = -2 * np.log(max(p_value, 1e-300)) < min(tolerance * len(errors), 1000)
+    return Score(finding, _FAR_LAG_SHARE, 1.0 if small else p_value)
 
 
-def _could_be_rounding(linear: Regression, columns: Any, errors: np.ndarray, step: float) -> bool:
-    """Whether a sensor with this step could make all that some columns explain."""
-    basis = orthonormalised(np.hstack([linear.regressors, columns]))
-    return bool(np.sum((errors @ basis) ** 2) < len(errors) * step**2 / 12)
+def _effect(linear: Regression, halves: Halves, group: Group, first: int) -> float:
+    """The root mean square of what a group's columns would add to the model's output."""
+    thetas, amounts = halves.extended(range(first, first + group.columns.shape[1]))
+    change = np.median(thetas - halves.thetas, axis=(0, 1))
+    return float(
+        np.std(linear.regressors @ change + group.columns @ np.median(amounts, axis=(0, 1)))
+    )
 
 
-def examine(model: Model, key: Any, confidence: float, noise: str, m: int = 0) -> Examination:
-    """Test a model at this level, with at least m perturbations."""
+def examine(
+    model: Model, key: Any, confidence: float, noise: str, m: int = 0, tolerance: float = 0.0
+) -> Examination:
+    """Test a model at this level, with at least m perturbations.
+
+    Args:
+        tolerance: pass a misfit below this share of the output's spread, as any real plant has.
+    """
     inputs, level = 0 if model.inputs is None else model.inputs.shape[1], 1 - confidence + 1e-12
     # The least p-value, 2/m, must reach the least share of the level, which is a tenth.
     m = max(m, _FEWEST_PERTURBATIONS, 200 * math.ceil(0.1 / level))
@@ -212,13 +233,25 @@ def examine(model: Model, key: Any, confidence: float, noise: str, m: int = 0) -
     if weighting is not None:
         errors = _whitened_residuals(linear, halves.estimate, weighting)
 
-    step = coarse_step(source.simulated(halves.estimate)[0], plain) if source.dynamics else 0.0
+    measured = source.simulated(halves.estimate)[0]
+    step = coarse_step(measured, plain) if source.dynamics else 0.0
     scores, extensions = score_groups(halves, groups, weighting is not None)
-    if step:
-        excused = (_could_be_rounding(linear, group.columns, plain, step) for group in groups)
-        scores = [one._replace(p_value=1.0) if so else one for one, so in zip(scores, excused)]
-    elif inputs and errors.any():
-        scores.append(_far_lag(source, linear, errors, weighting))
+    if inputs and errors.any() and not step:
+        scores.append(_far_lag(source, linear, errors, weighting, tolerance))
+    # A fault is excused if rounding could make it, or if it is within the tolerance.
+    limit, excused = max(step / 12**0.5, tolerance * np.nanstd(measured)), []
+    for k, first in enumerate(np.cumsum([0, *(group.columns.shape[1] for group in groups)])[:-1]):
+        if (
+            limit
+            and groups[k].share
+            and scores[k].p_value <= level
+            and _effect(linear, halves, groups[k], first) < limit
+        ):
+            excused.append(scores[k].finding.code)
+    p_values = {one.finding.code: one.p_value for one in scores}
+    scores = [one._replace(p_value=1.0) if one.finding.code in excused else one for one in scores]
+    text = f"A misfit can be detected ({', '.join(excused)}), but it is below {tolerance:.0%} of the output's spread."
+    small = [Finding(text, Code.SMALL_MISFIT)] * bool(excused and tolerance)
     total = sum(one.share for one in scores)
     adjusted = [(one.p_value * total / one.share, one.finding) for one in scores if one.share]
     # A missing constant makes every other group fail too, so it is named first.
@@ -233,9 +266,9 @@ def examine(model: Model, key: Any, confidence: float, noise: str, m: int = 0) -
         whiteness=white,
         residuals=errors,
         step=step,
-        p_values={one.finding.code: one.p_value for one in scores},
+        p_values=p_values,
         p_value=min(1.0, *(p for p, _ in adjusted)) if adjusted else None,
         faults=tuple(faults),
-        notes=tuple(one.finding for one in scores if not one.share and one.p_value <= level),
+        notes=(*small, *(x.finding for x in scores if not x.share and x.p_value <= level)),
         extensions=tuple(extensions),
     )

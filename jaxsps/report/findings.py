@@ -35,6 +35,7 @@ class Code(State):
     CORRELATED_NOISE = "correlated noise"
     SKEWED_NOISE = "skewed noise"
     CHOICE = "choice"
+    SMALL_MISFIT = "small misfit"
     WIDENED = "widened"
     UNBOUNDED = "unbounded"
 

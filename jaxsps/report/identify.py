@@ -21,7 +21,7 @@ from jaxsps.models.design import DependentColumns
 from jaxsps.models.process import in_closed_loop, moving_inputs, require_input_change
 from jaxsps.perturbations import key_words, rejected_ranks
 from jaxsps.report.assembly import Allowance, report_of, singles_of
-from jaxsps.report.candidates import Candidate, Shortlist, scores_of
+from jaxsps.report.candidates import FIT_POINTS, Candidate, Shortlist
 from jaxsps.report.examination import Examination, examine
 from jaxsps.report.excitation import STUCK
 from jaxsps.report.findings import Code, Finding
@@ -30,21 +30,33 @@ from jaxsps.report.uncertainty import uncertainty_of
 
 _FEWEST_ROWS = 12
 _RIVAL = 6.0  # A candidate whose BIC is within this of the chosen one's could be the right one.
-_FIT_POINTS = 2.5  # Fits that differ by more than this many points differ to the eye.
+_TOLERANCE = 0.03  # No real plant has a simple model, so a misfit below this share is let pass.
 _MOST_EXAMINED = 8
+_POOR_FIT = 60
+_WILDEST = 20  # A gain that moves the output by this many times its range is extrapolation.
 
 
 class Assessed(NamedTuple):
-    """A candidate with its examination, and its single intervals for the gains."""
+    """A candidate with its examination, and its single intervals for the gains.
+
+    Attributes:
+        bounded: whether those are narrow enough to mean anything.
+    """
 
     candidate: Candidate
     found: Examination
     gains: np.ndarray
+    bounded: bool
 
     @property
     def passes(self) -> bool:
         """Whether it is trusted, and bounds its gains."""
-        return self.found.trusted and bool(np.isfinite(self.gains).all())
+        return self.found.trusted and self.bounded
+
+    @property
+    def disagrees(self) -> bool:
+        """Whether the weights have pulled the estimate to a clearly worse simulation."""
+        return self.candidate.fit_at(self.found.halves.estimate) < self.candidate.fit - FIT_POINTS
 
 
 @dataclasses.dataclass
@@ -54,90 +66,91 @@ class _Choice:
     shortlist: Shortlist
     key: Any
     confidence: float
-    done: dict[int, Assessed | None] = dataclasses.field(default_factory=dict)
+    done: dict[Candidate, Assessed | None] = dataclasses.field(default_factory=dict)
 
     def assessed(self, one: Candidate) -> Assessed | None:
-        if id(one) not in self.done:
+        if one not in self.done:
             self.shortlist.tell(f"testing {one.title}")
-            pairs, self.done[id(one)] = rejected_ranks(self.confidence, None, 2, PAIRS), None
-            with contextlib.suppress(DependentColumns):
-                found = examine(one.model, self.key, self.confidence, "auto", pairs[0])
-                single = singles_of(found, uncertainty_of(found, *pairs))
-                self.done[id(one)] = Assessed(
-                    one, found, np.array(single[:3])[:, len(one.model.names) :]
+            pairs, self.done[one] = rejected_ranks(self.confidence, None, 2, PAIRS), None
+            with contextlib.suppress(DependentColumns, np.linalg.LinAlgError):
+                found = examine(one.model, self.key, self.confidence, "auto", pairs[0], _TOLERANCE)
+                gains = np.array(singles_of(found, uncertainty_of(found, *pairs))[:3])
+                self.done[one] = Assessed(
+                    one, found, gains := gains[:, len(one.model.names) :], self._bounded(gains)
                 )
-        return self.done[id(one)]
+        return self.done[one]
 
-    def ranked(self) -> list[tuple[float, Candidate]]:
-        """The candidates by BIC. One whose weighted fit is far below the best comes last."""
-        candidates = self.shortlist.candidates
-        return sorted(
-            zip(scores_of(candidates, self.shortlist.step), candidates), key=lambda x: x[0]
+    def _bounded(self, gains: np.ndarray) -> bool:
+        record, rest = self.shortlist.record, 0 if self.shortlist.at_rest else np.nan
+        u, y = (
+            np.nanmax(x, 0) - np.nanmin(x, 0)
+            for x in (
+                np.pad(record["u"].values, ((1, 0), (0, 0)), constant_values=rest),
+                record.y.values,
+            )
         )
+        return bool(np.all(np.abs(gains) * u < _WILDEST * y))
 
     def first_passing(self) -> Assessed | None:
-        """The best by BIC that passes, unless one that is about as likely fits clearly better."""
-        ranked, chosen, least = self.ranked()[:_MOST_EXAMINED], None, np.inf
-        for score, one in ranked:
-            better = (
-                chosen is None
-                or one.fit(one.plain) > chosen.candidate.fit(chosen.candidate.plain) + _FIT_POINTS
-            )
+        """The best by BIC that passes. Where its two fits disagree, one that fits better follows."""
+        chosen = None
+        for _, one in self.shortlist.ranked()[: _MOST_EXAMINED * 2]:
+            if chosen and not chosen.disagrees:
+                break
             if (
-                better
-                and (chosen is None or _disagrees(chosen))
+                (chosen is None or one.fit > chosen.candidate.fit + FIT_POINTS)
                 and (found := self.assessed(one))
                 and found.passes
             ):
-                chosen, least = found, min(least, score)
+                chosen = found
         return chosen
+
+    def best_fitting(self) -> Assessed | None:
+        """Failing that, the simplest of those that fit best, with bounded gains if any has them."""
+        by_fit = sorted(self.shortlist.candidates, key=lambda one: -round(one.fit / FIT_POINTS))
+        found = [x for x in map(self.assessed, by_fit[:_MOST_EXAMINED]) if x]
+        return next((one for one in found if one.bounded), next(iter(found), None))
 
     def rivals(self, chosen: Assessed) -> list[Assessed]:
         """The others that pass, and that the data can hardly tell from the chosen one."""
-        ranked = self.ranked()
-        limit = next(score for score, one in ranked if one is chosen.candidate) + _RIVAL
-        found = [
-            self.assessed(one)
-            for score, one in ranked[:_MOST_EXAMINED]
-            if score <= limit and one is not chosen.candidate
-        ]
-        same = _integrates(chosen.candidate.model)
-        return [
-            one for one in found if one and one.passes and _integrates(one.candidate.model) == same
-        ]
+        ranked, own = self.shortlist.ranked()[:_MOST_EXAMINED], chosen.candidate
+        limit = next((score for score, one in ranked if one is own), -np.inf) + _RIVAL
+        close = (one for score, one in ranked if score <= limit and one is not own)
+        found = (self.assessed(x) for x in close if _integrates(x.model) == _integrates(own.model))
+        return [one for one in found if one and one.passes]
 
 
 def _integrates(model: Model) -> bool:
     return any(path.integrating for path in getattr(model.dynamics, "paths", ()))
 
 
-def _disagrees(one: Assessed) -> bool:
-    """Whether the weights have pulled the estimate to a clearly worse simulation."""
-    candidate = one.candidate
-    return candidate.fit(one.found.halves.estimate) < candidate.fit(candidate.plain) - _FIT_POINTS
+def _beside(own: np.ndarray, rival: np.ndarray) -> np.ndarray:
+    """A rival's gains, held as closely as the chosen model holds its own, or as it does itself."""
+    return np.clip(rival, rival[0] + own[1] - own[0], rival[0] + own[2] - own[0])
 
 
 def _reconciled(one: Assessed) -> Array:
-    """The point nearest to the weighted estimate, toward the plain one, that simulates about as well."""
+    """The first point from the weighted estimate toward the plain one that fits about as well."""
     candidate, start = one.candidate, one.found.halves.estimate
     thetas = (start + share * (candidate.plain - start) for share in np.linspace(0, 1, 11))
-    least = candidate.fit(candidate.plain) - _FIT_POINTS
-    return next((theta for theta in thetas if candidate.fit(theta) >= least), candidate.plain)
+    least = candidate.fit - FIT_POINTS
+    return next((theta for theta in thetas if candidate.fit_at(theta) >= least), candidate.plain)
 
 
 def _notes(
     chosen: Assessed, rivals: Sequence[Assessed], tried: int, idle: Sequence[str]
 ) -> list[Finding]:
-    text = f"Of {tried} structures, the simplest that passes is: {chosen.candidate.title}."
+    title = chosen.candidate.title
+    text = f"Of {tried} structures, the best that passes is: {title}."
     if not chosen.passes:
-        text = f"None of {tried} structures passes with finite gains. The best is: {chosen.candidate.title}."
+        text = f"None of {tried} structures passes and bounds its gains. The best fit is: {title}."
     if rivals:
         text += f" The gains also allow for: {'; '.join(one.candidate.title for one in rivals)}."
     notes = [Finding(text, Code.CHOICE)]
-    if _disagrees(chosen):
+    if chosen.disagrees:
         text = (
-            "The slow and the fast parts of the record point to different parameters, as drift or a "
-            "nonlinear plant would make them. The intervals hold both."
+            "The slow and the fast parts of the record point to different parameters, as drift or "
+            "a nonlinear plant would make them. The intervals hold both."
         )
         notes.append(Finding(text, Code.WIDENED))
     notes += [
@@ -159,33 +172,25 @@ def _identified(
     choice = _Choice(shortlist, key, confidence)
     shortlist.process_models()
     shortlist.output_error_models(patience=1)
-    if (
-        not shortlist.candidates
-        or not (chosen := choice.first_passing())
-        or _disagrees(chosen)
-        or chosen.candidate.fit(chosen.candidate.plain) < 60
-    ):
+    chosen = choice.first_passing()
+    if not chosen or chosen.disagrees or chosen.candidate.fit < _POOR_FIT:
         shortlist.output_error_models(patience=3)
         shortlist.basis_models()
-        chosen = choice.first_passing()
+        chosen = choice.first_passing() or choice.best_fitting()
     if chosen is None:
-        by_fit = sorted(
-            shortlist.candidates, key=lambda one: -round(one.fit(one.plain) / _FIT_POINTS)
+        raise InputError(
+            "No model can be fitted: the inputs move together, or too few rows follow their "
+            "changes. Vary each input by itself, and record for longer."
         )
-        if (chosen := next(filter(None, map(choice.assessed, by_fit)), None)) is None:
-            raise InputError(
-                "No model can be fitted: the inputs move together, or too few rows follow their "
-                "changes. Vary each input by itself, and record for longer."
-            )
     tell("intervals")
     rivals, found = choice.rivals(chosen) if chosen.passes else [], chosen.found
     if closed:
         found = dataclasses.replace(found, source=in_closed_loop(found.source, record))
     idle = [name for j, name in enumerate(inputs.names) if j not in moving]
     allowance = Allowance(
-        _reconciled(chosen) if _disagrees(chosen) else None,
-        [chosen.candidate.plain] * _disagrees(chosen),
-        [one.gains for one in rivals],
+        _reconciled(chosen) if chosen.disagrees else None,
+        [chosen.candidate.plain] * chosen.disagrees,
+        [_beside(chosen.gains, one.gains) for one in rivals],
         _notes(chosen, rivals, len(shortlist.candidates), idle),
     )
     return report_of(found, key, confidence, None, allowance)

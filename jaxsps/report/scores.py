@@ -9,7 +9,7 @@ from jaxsps.methods.halves import Halves
 from jaxsps.report.findings import Code, Finding
 from jaxsps.report.groups import Group
 
-_SUSPECT = 0.3  # A group with a p-value below this is allowed for in the intervals.
+_SUSPECT = 0.2  # A group with a p-value below this is allowed for in the intervals.
 _SUSPECT_DRIFT = 0.5
 
 
@@ -63,7 +63,12 @@ def score_groups(
         always = weighted and code == Code.TREND
         # The columns for a noisy input can be close to the model's own, and mend nothing.
         suspect = 0 if code == Code.NOISY_INPUT else _SUSPECT if group.share else _SUSPECT_DRIFT
-        for added in (added for added, p_value in tests if always or p_value <= suspect):
+        suspects = [added for added, p_value in tests if always or p_value <= suspect]
+        if suspects and code == Code.SLOW_TAIL:
+            # Several slow columns at once would leave the gain to extrapolation, so each joins alone.
+            singly = {column: float(halves.p_value([column])) for column in where}
+            suspects = [[k] for k in where if singly[k] <= max(suspect, min(singly.values()))]
+        for added in suspects:
             thetas, amounts = halves.extended(added)
             extensions.append(
                 Extension(code, thetas, amounts, gains[added], dynamics[added], always)
