@@ -12,8 +12,9 @@ from benchmarks import scale, speed
 from benchmarks.functions import functions
 from benchmarks.harness import header
 from benchmarks.honesty import honesty
+from benchmarks.identification import identification
 
-_NAMED = {"functions": functions, "honesty": honesty}
+_NAMED = {"functions": functions, "honesty": honesty, "identification": identification}
 
 
 def _blas() -> str:

@@ -45,7 +45,7 @@ class Rows:
         runs = (run._replace(start=run.start + lead) for run in self.runs)
         return Rows(tuple(run for run in runs if run.start < run.stop))
 
-    def kept(self, keep: np.ndarray) -> "Rows":
+    def kept(self, keep: Array) -> "Rows":
         """Only the rows where `keep` is true."""
         runs: list[Run] = []
         done = 0

@@ -51,7 +51,7 @@ def _supports(test: ConfidenceSet, rows: Array) -> Any:
     return test.complex_supports(rows)
 
 
-def _polygons(test: ConfidenceSet, constant: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _polygons(test: ConfidenceSet, constant: np.ndarray, rows: Array) -> np.ndarray:
     """Bounds on constant + rows · θ along each of `NORMALS`, over the set and its estimate."""
     size, middle = _FREQUENCIES_A_CALL, constant + rows @ np.asarray(test.estimate)
     parts = [_supports(test, pad_rows(rows[k : k + size], size)) for k in range(0, len(rows), size)]

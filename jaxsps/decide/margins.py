@@ -77,7 +77,8 @@ def _coefficients(controller: Any, model: Model) -> tuple[np.ndarray, np.ndarray
             controller = control.tf(controller).sample(model.dt, "tustin")
         elif controller.dt not in (True, None) and abs(controller.dt / model.dt - 1) > 0.05:
             raise InputError(
-                f"The controller's sample time is {controller.dt:g}, and the model's {model.dt:g}: resample it."
+                f"The controller's sample time is {controller.dt:g}, and the model's is "
+                f"{model.dt:g}: resample the controller."
             )
         top, bottom = (np.ravel(side) for side in control.tfdata(controller))
         controller = (
@@ -94,7 +95,7 @@ def _coefficients(controller: Any, model: Model) -> tuple[np.ndarray, np.ndarray
 
 
 def _worst(system: LinearSystem, loop: Loop, theta: Array, omega: np.ndarray) -> Worst:
-    """One plant's margins, from its frequency response. They are all nil if the loop is unstable."""
+    """One plant's margins, from its frequency response. An unstable loop has none."""
     (b, a), (top, bottom) = system.frequency_fraction(theta, loop.which, omega), loop.at(omega)
     if winds(np.asarray(bottom * a + top * b)):
         return Worst(0.0, 1.0, 0.0)
@@ -180,7 +181,8 @@ def margins(report: Report, controller: Any, *, input: int | str | None = None) 
     if unbounded or bound is not None:
         return outcome(
             None,
-            "not proved, though no sampled plant is unstable. Lower the controller's gain, or record more data.",
+            "not proved, though no sampled plant is unstable. Lower the controller's gain, or "
+            "record more data.",
         )
     return outcome(
         True, f"yes, for {len(plants):,} plants from the region's edge. That is no proof.{caution}"

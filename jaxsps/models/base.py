@@ -147,7 +147,7 @@ class Model(abc.ABC):
         """The model at its estimate under weights. A regression holds no estimate."""
         return self
 
-    def as_noise(self, columns: Columns) -> Columns:
+    def as_noise(self, columns: Columns) -> Float[Array, "tested _"]:
         """What columns that are added to the model's equation make on the rows of `tangent`."""
         return columns
 

@@ -1,5 +1,6 @@
 """The linear system of a Laguerre or Kautz model."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +28,7 @@ def _section(pole: float | complex) -> np.ndarray:
 class BasisSystem(PolynomialSystem):
     """B is a sum of orthonormal functions: the states of a cascade of one all-pass `section`."""
 
-    section: Array
+    section: Array = dataclasses.field(kw_only=True)
 
     def _cascade(self, count: int, feed: Array, lag: Callable, feedback: Callable) -> Array:
         """The first states, given how to delay a signal and how to pass it through 1/(1 − Σ)."""
@@ -104,10 +105,11 @@ class BasisSystem(PolynomialSystem):
 def basis_system(dynamics: Dynamics) -> BasisSystem:
     """The linear system of a model with a basis pole."""
     assert dynamics.pole is not None
-    return BasisSystem(dynamics.orders, _section(dynamics.pole))
+    return BasisSystem(dynamics.orders, section=_section(dynamics.pole))
 
 
 @functools.singledispatch
-def system_of(dynamics: Dynamics) -> LinearSystem:
-    """The linear system of a model's structure."""
+def system_of(dynamics: Dynamics | None) -> LinearSystem:
+    """The linear system of a model's structure, which it must have."""
+    assert dynamics is not None
     return PolynomialSystem(dynamics.orders) if dynamics.pole is None else basis_system(dynamics)

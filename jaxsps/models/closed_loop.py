@@ -1,6 +1,7 @@
 """The part of a closed loop's input that its reference explains, and so is free of the noise."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -36,10 +37,10 @@ def explained_input(record: Record) -> Record:
     for pole in np.exp(
         -1 / np.geomspace(max(lags / 4, 1), max(max(record.y.lengths) / 5, 2), min(_SCALES, lags))
     ):
-        slow = np.column_stack([change, ages == 0])
+        slow: Any = np.column_stack([change, ages == 0])
         for _ in range(2):
             columns.append(slow := recurse(np.array([pole]), (1 - pole) * slow, ages))
     table = np.hstack(columns)
     fitted = table @ least_squares(table[known], inputs.values[known], 1e-14)
-    explained = dataclasses.replace(inputs, values=np.where(known[:, None], fitted, np.nan))
+    explained = dataclasses.replace(inputs, values=np.where(np.c_[known], fitted, np.nan))
     return dataclasses.replace(record, signals={"y": record.y, "u": explained})

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxsps._backend.devices import require_memory
 from jaxsps._backend.precision import is_traced, on_host_if_eager
@@ -78,7 +79,7 @@ class Nonlinear(Model):
     def plain_estimate(self) -> Array:
         return self.estimate
 
-    def as_noise(self, columns: Columns) -> Columns:
+    def as_noise(self, columns: Columns) -> Float[Array, "tested _"]:
         return self.noise_map.as_noise(self.estimate, columns)[self.noise_map.tested]
 
     def simulated(self, theta: Array) -> tuple[Array, Array]:

@@ -194,12 +194,13 @@ class ProcessEquations(Separable):
     def steps(self, theta: Theta) -> Theta:
         names = [name for path in self.system.paths for name in path.parameters]
         names += ["offset"] * self.constants.shape[1]
-        small = np.where(
+        xp = namespace(theta)
+        small = xp.where(
             np.isin(names, ["time constant", "damping"]),
-            1e-4 * np.abs(theta),
-            np.maximum(np.abs(theta), 1),
+            1e-4 * xp.abs(theta),
+            xp.maximum(xp.abs(theta), 1),
         )
-        return np.where(np.equal(names, "dead time"), 1e-3 * self.system.dt, small)
+        return xp.where(np.equal(names, "dead time"), 1e-3 * self.system.dt, small)
 
     def first_lags(self) -> Sequence[int]:
         if is_traced(self.estimate):

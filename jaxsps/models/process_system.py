@@ -117,7 +117,7 @@ class ProcessSystem(LinearSystem):
         return sum(len(path.parameters) for path in self.paths[:which])
 
     def terms(self, theta: Array, which: int) -> Terms:
-        """An input's parameters, with time in samples, and held to the values that have a meaning."""
+        """An input's parameters, with time in samples, clipped to values with a meaning."""
         path, xp = self.paths[which], namespace(theta)
         own = dict(zip(path.parameters, theta[self.start(which) :]))
         lag, delay = path.fixed or (
@@ -189,10 +189,10 @@ class ProcessSystem(LinearSystem):
 
     def to_continuous(self, control: Any, theta: np.ndarray, dt: float) -> Any:
         parts = [self._in_s(theta, j, dt) for j in range(len(self.paths))]
-        delays = [control.pade(delay, _PADE_ORDER) for _, _, delay in parts]
+        delays: list[Any] = [control.pade(delay, _PADE_ORDER) for _, _, delay in parts]
         return control.tf(
             *(
-                [[np.convolve(part[k], pade[k]) for part, pade in zip(parts, delays)]]
+                [[np.convolve(np.array(part[k]), pade[k]) for part, pade in zip(parts, delays)]]
                 for k in (0, 1)
             )
         )

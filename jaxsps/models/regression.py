@@ -184,7 +184,7 @@ def assemble(
         dynamics=dynamics,
         precision=_term_precision(parts[1], precision, record.y.precision, past_outputs),
         transients=transients,
-        transient_outputs=transients and whole[0] - outputs,
+        transient_outputs=None if transients is None else whole[0] - outputs,
         **fields,
         **labels,
     )

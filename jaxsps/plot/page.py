@@ -30,7 +30,7 @@ th:first-child, td:first-child { text-align: left; padding-left: 0 }
 """
 _PLAIN = {
     Verdict.NOT_REJECTED: "The model is consistent with the record.",
-    Verdict.UNDERMODELLED: "The model leaves part of the record unexplained. Do not rely on its intervals.",
+    Verdict.UNDERMODELLED: "The model does not explain the record. Do not rely on its intervals.",
     Verdict.INCONCLUSIVE: "The record cannot confirm this model. Do not rely on its intervals.",
     Verdict.EXACT_FIT: "The model reproduces the record.",
     Verdict.NOT_TESTED: "The model has not been tested.",
@@ -53,7 +53,7 @@ def _responses(report: Report, which: int, figure: Figure) -> None:
     magnitude = figure.add_subplot(grid[0, 1])
     bode(report, axes=[magnitude, figure.add_subplot(grid[1, 1], sharex=magnitude)], input=which)
     magnitude.set_title("")
-    magnitude.get_legend().remove()
+    magnitude.legend().remove()
     if with_poles:
         poles(report, ax=figure.add_subplot(grid[:, 2]), input=which)
 

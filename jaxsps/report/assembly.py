@@ -11,6 +11,7 @@ from jaxsps._backend.types import Array
 from jaxsps.methods.pair_test import PAIRS
 from jaxsps.models.base import Guarantee, Model
 from jaxsps.models.basis_system import system_of
+from jaxsps.models.process_system import ProcessDynamics
 from jaxsps.models.simulation import simulate_record
 from jaxsps.perturbations import rejected_ranks
 from jaxsps.report.diagnostics import diagnose
@@ -142,6 +143,11 @@ def report_of(
     for j, name in enumerate(gain_names(source)):
         if f"gain of {name}" in source.names:
             table[:, source.names.index(f"gain of {name}")] = table[:, d + j]
+    if isinstance(source.dynamics, ProcessDynamics):
+        positive = np.flatnonzero(
+            [x.startswith(("time constant", "damping")) for x in source.names]
+        )
+        table[:, positive] = np.maximum(table[:, positive], 0)
     inputs, estimate = gain_names(source), single.estimate.tolist()
     names = [*source.names, *(f"gain of {name}" for name in inputs)]
     loosest = Guarantee.APPROXIMATE if found.step or allowance else Guarantee.EXACT

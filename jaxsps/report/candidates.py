@@ -26,6 +26,7 @@ from jaxsps.report.whiteness import looks_white, whiteness
 _OUTPUT_ERROR_ORDERS = (2, 3, 4, 6, 8)
 _BASIS_ORDERS = (4, 8, 16)
 _ROWS_A_PARAMETER = 4
+_HANDICAP = 6.0  # A process model is the easiest to use, so any other must beat it clearly.
 FIT_POINTS = 2.5  # Fits that differ by more than this many points differ to the eye.
 
 
@@ -102,10 +103,13 @@ class Shortlist:
 
     def ranked(self) -> list[tuple[float, Candidate]]:
         """The candidates with their BIC, the best first."""
-        scores = (
-            information([one.weighted for one in self.candidates], self.step)
-            if self.candidates
-            else []
+        if not self.candidates:
+            return []
+        scores = information([one.weighted for one in self.candidates], self.step) + np.array(
+            [
+                _HANDICAP * (not isinstance(one.model.dynamics, ProcessDynamics))
+                for one in self.candidates
+            ]
         )
         return sorted(zip(scores, self.candidates), key=lambda pair: pair[0])
 
@@ -161,7 +165,7 @@ class Shortlist:
         if not self.candidates:
             return
         errors = self.ranked()[0][1].weighted.errors
-        self.step = coarse_step(self.record.y.values[:, 0], errors[np.isfinite(errors)])
+        self.step = coarse_step(np.asarray(self.record.y.values[:, 0]), errors[np.isfinite(errors)])
         self._process("two lags", Channel(2))
         self._process("two lags and a zero", Channel(2, True))
         self._fix_idle_paths(self.ranked()[0][1])

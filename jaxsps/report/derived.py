@@ -29,13 +29,8 @@ def _poles(uncertainty: Uncertainty, model: Model, which: int, name: str) -> Tri
 
     def rates(theta: np.ndarray) -> np.ndarray:
         poles = system.poles(theta, which) + 0j
-        return (
-            np.log(np.maximum(np.abs(poles), 1e-300))[
-                order := np.lexsort([poles.imag, -np.abs(poles).round(12)])
-            ]
-            / dt
-            + 1j * np.angle(poles[order]) / dt
-        )
+        poles = poles[np.lexsort([poles.imag, -np.abs(poles).round(12)])]
+        return (np.log(np.maximum(np.abs(poles), 1e-300)) + 1j * np.angle(poles)) / dt
 
     own = rates(np.asarray(uncertainty.halves.estimate))
     real = np.flatnonzero((np.abs(np.sin(own.imag * dt)) < 1e-9) & (own != 0))
@@ -76,12 +71,8 @@ def _rise_time(uncertainty: Uncertainty, model: Model, which: int, name: str) ->
         shares = np.pad(curves / system.gains(thetas)[:, which, None], ((0, 0), (1, 0)))
         after, rows = np.argmax(shares >= _RISE, axis=1), np.arange(len(shares))
         low, high = shares[rows, after - 1], shares[rows, after]
-        return (
-            model.dt
-            * np.where(after > 0, np.maximum(after - 2 + (_RISE - low) / (high - low), 0), np.inf)[
-                :, None
-            ]
-        )
+        samples = np.maximum(after - 2 + (_RISE - low) / (high - low), 0)
+        return model.dt * np.where(after > 0, samples, np.inf)[:, None]
 
     return _triples([f"time to 63% of {name}"], uncertainty.single(times), 0)
 
@@ -97,6 +88,16 @@ def derived_intervals(uncertainty: Uncertainty, model: Model) -> Triples:
         if (form.na or any(form.nf[which : which + 1])) and not path.fixed:
             found.update(_poles(uncertainty, model, which, name))
     return found
+
+
+def beyond_parameters(derived: Triples) -> Triples:
+    """Those that a process model's own parameters do not already give."""
+
+    def is_new(name: str) -> bool:
+        only_lag = name.startswith("time constant 1") and name.replace("1", "2", 1) not in derived
+        return not only_lag and not name.startswith(("pole", "damping"))
+
+    return OrderedDict((name, ends) for name, ends in derived.items() if is_new(name))
 
 
 def acts_in_passing(uncertainty: Uncertainty, model: Model, which: int) -> bool:

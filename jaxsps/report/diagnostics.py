@@ -69,4 +69,4 @@ def diagnose(found: Examination) -> Diagnostics:
 
 def describe_noise(weighted: bool) -> str:
     """What was done about the noise."""
-    return "correlated, so weighted by its spectrum." if weighted else "taken as independent."
+    return "weighted by its estimated spectrum." if weighted else "taken as independent."

@@ -14,7 +14,7 @@ from jaxsps._backend.least_squares import least_squares
 from jaxsps._backend.types import Array
 from jaxsps.data.dynamics import lag_name
 from jaxsps.methods.halves import Halves, fit_halves
-from jaxsps.methods.pair_test import pair_signs
+from jaxsps.methods.pair_test import PAIRS, pair_signs
 from jaxsps.models.base import Model
 from jaxsps.models.design import fit_on_host
 from jaxsps.models.prefilter import (
@@ -104,7 +104,7 @@ class Examination:
 
 
 def _reproduces(model: Model) -> bool:
-    """Whether the fit is exact. Terms that are huge and cancel can hide any residual in rounding."""
+    """Whether the fit is exact. Huge terms that cancel can hide any residual in rounding."""
     measured, simulated = model.simulated(model.plain_estimate())
     return bool(np.nanstd(measured - simulated) <= 1e-4 * np.nanstd(measured))
 
@@ -137,12 +137,12 @@ class Treated(NamedTuple):
     whiteness: float
 
 
-def treat_noise(model: Model, noise: str) -> Treated:
-    """Apply a report's `noise` rule."""
+def treat_noise(model: Model, noise: str, mixed: bool = False) -> Treated:
+    """Apply a report's `noise` rule. With `mixed`, cosines are used even for white noise."""
     one_of("noise", noise, ("auto", "independent"))
     source, asked = (
         _surplus_as_extra(model.in_time()),
-        getattr(model, "noise_spectrum", None) is not None,
+        mixed or getattr(model, "noise_spectrum", None) is not None,
     )
     if not _residuals(linear := linearised(source)).any():
         return Treated(source, linear, None, 1.0)
@@ -198,6 +198,13 @@ def _effect(linear: Regression, halves: Halves, group: Group, first: int) -> flo
     )
 
 
+def _rests_on_few_rows(linear: Regression, key: Any) -> bool:
+    """Whether halves of the rows leave a parameter open, as with one row before a step."""
+    halves = fit_halves(linear, pair_signs(linear, key, PAIRS), _COMPILE_ABOVE)
+    unit = np.eye(len(linear.names))
+    return not np.isfinite(tuple(halves.intervals(halves.thetas, unit, 1))).all()
+
+
 def examine(
     model: Model, key: Any, confidence: float, noise: str, m: int = 0, tolerance: float = 0.0
 ) -> Examination:
@@ -212,6 +219,15 @@ def examine(
     require_room("An analysis", model, 10 * inputs + 5, m)
     with explaining_excitation(model):
         source, linear, weighting, white = treat_noise(model, noise)
+        # A linearised model has no exact guarantee to lose, so cosines may share those rows out.
+        free = noise == "auto" and weighting is None and source.regression() is None
+        if (
+            free
+            and source.dynamics
+            and _residuals(linear).any()
+            and _rests_on_few_rows(linear, key)
+        ):
+            source, linear, weighting, white = treat_noise(model, noise, mixed=True)
         plain = _residuals(linear)
     groups = [
         group._replace(
@@ -233,7 +249,7 @@ def examine(
     if weighting is not None:
         errors = _whitened_residuals(linear, halves.estimate, weighting)
 
-    measured = source.simulated(halves.estimate)[0]
+    measured = np.asarray(source.simulated(halves.estimate)[0])
     step = coarse_step(measured, plain) if source.dynamics else 0.0
     scores, extensions = score_groups(halves, groups, weighting is not None)
     if inputs and errors.any() and not step:
@@ -250,8 +266,10 @@ def examine(
             excused.append(scores[k].finding.code)
     p_values = {one.finding.code: one.p_value for one in scores}
     scores = [one._replace(p_value=1.0) if one.finding.code in excused else one for one in scores]
-    text = f"A misfit can be detected ({', '.join(excused)}), but it is below {tolerance:.0%} of the output's spread."
-    small = [Finding(text, Code.SMALL_MISFIT)] * bool(excused and tolerance)
+    text = f"A misfit can be detected ({', '.join(excused)}), but it is below {tolerance:.0%} of "
+    small = [Finding(text + "the output's spread.", Code.SMALL_MISFIT)] * bool(
+        excused and tolerance
+    )
     total = sum(one.share for one in scores)
     adjusted = [(one.p_value * total / one.share, one.finding) for one in scores if one.share]
     # A missing constant makes every other group fail too, so it is named first.

@@ -15,7 +15,7 @@ from jaxsps._backend.progress import working
 from jaxsps._backend.types import Array
 from jaxsps.data.record import Record, read_record
 from jaxsps.methods.pair_test import PAIRS
-from jaxsps.models.base import Model
+from jaxsps.models.base import Guarantee, Model
 from jaxsps.models.closed_loop import explained_input
 from jaxsps.models.design import DependentColumns
 from jaxsps.models.process import in_closed_loop, moving_inputs, require_input_change
@@ -92,7 +92,7 @@ class _Choice:
         return bool(np.all(np.abs(gains) * u < _WILDEST * y))
 
     def first_passing(self) -> Assessed | None:
-        """The best by BIC that passes. Where its two fits disagree, one that fits better follows."""
+        """The best by BIC that passes. If its two fits disagree, a closer one may follow."""
         chosen = None
         for _, one in self.shortlist.ranked()[: _MOST_EXAMINED * 2]:
             if chosen and not chosen.disagrees:
@@ -186,6 +186,11 @@ def _identified(
     rivals, found = choice.rivals(chosen) if chosen.passes else [], chosen.found
     if closed:
         found = dataclasses.replace(found, source=in_closed_loop(found.source, record))
+    elif found.source.regression() is None:
+        # After a choice no region is exact, so the linearised one serves, and needs no search.
+        found = dataclasses.replace(
+            found, source=dataclasses.replace(found.source, guarantee=Guarantee.APPROXIMATE)
+        )
     idle = [name for j, name in enumerate(inputs.names) if j not in moving]
     allowance = Allowance(
         _reconciled(chosen) if chosen.disagrees else None,
@@ -247,5 +252,7 @@ def identify(
         if np.fmax.reduce(values) == np.fmin.reduce(values):
             raise InputError(f"{name!r}: {STUCK}")
     with working("fitting") as tell, blas_threads_for(9):
-        found = record.for_each_output(lambda one: _identified(one, seed, level, at_rest, tell))
+        found: Any = record.for_each_output(
+            lambda one: _identified(one, seed, level, at_rest, tell)
+        )
     return Reports(found) if count > 1 else found

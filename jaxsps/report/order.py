@@ -153,7 +153,7 @@ def select_order(
             orders = orders[: chosen or top]
         for order in set(orders.tolist()) - set(verdicts):
             examined(order)
-        p_values, passed = np.transpose([verdicts[order] for order in orders])
+        p_values, passed = np.transpose([verdicts[order] for order in orders.tolist()])
         facts = {
             "p_values": p_values,
             "rejected": passed == 0,

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections import OrderedDict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -20,7 +21,7 @@ from jaxsps.models.process_system import ProcessDynamics
 from jaxsps.models.transfer import written_sum
 from jaxsps.queries.bands.band import Band
 from jaxsps.queries.export import to_control
-from jaxsps.report.derived import acts_in_passing, derived_intervals
+from jaxsps.report.derived import acts_in_passing, beyond_parameters, derived_intervals
 from jaxsps.report.diagnostics import LEVEL, Diagnostics, describe_noise
 from jaxsps.report.findings import Verdict
 from jaxsps.report.joint import gain_names
@@ -111,7 +112,7 @@ class Report(Printed):
 
     @property
     def equation(self) -> str:
-        """The estimated model, with a line for each input. s is Laplace's, and q^-1 a sample back."""
+        """The estimated model, with a line for each input, in Laplace's s or the delay q^-1."""
         form, theta = self.model.dynamics, np.asarray(self.estimate)
         if form is None:
             return (
@@ -199,62 +200,45 @@ class Report(Printed):
             f"with {single}. {held} {joint}."
         )
 
-    def sheet(self) -> Sheet:
+    def _table(self, without_interval: Sequence[str]) -> list[list[str]]:
         joint = dict(zip(self.names, zip(*to_host(tuple(self.intervals)))))
         joint.update({f"gain of {name}": gain[1:] for name, gain in self.gains.items()})
+        rows = dict(self.single)
+        if isinstance(self.model.dynamics, ProcessDynamics):
+            rows.update(beyond_parameters(self.derived))
+        table = [["", "estimate", "single: from", "to", "joint: from", "to", ""]]
+        for name, (estimate, *ends) in rows.items():
+            cells = interval_cells(estimate, *ends)
+            if name in joint:
+                cells += interval_cells(estimate, *map(float, joint[name]))[1:]
+            cells = cells[:1] if name in without_interval else cells
+            table.append([name, *cells, *[""] * (5 - len(cells)), "!" * (not self.trusted)])
+        return table
+
+    def _structure(self) -> Iterator[tuple[str, str]]:
+        """Remarks on what a table of numbers does not show."""
+        if self.model.dynamics and self.model.in_time().regression() is None:
+            yield "Model", " ".join(self.equation.split())
+        if len(self.gains) > 1:
+            acting, idle = (
+                ", ".join(name for name, acts in self.paths.items() if acts == wanted)
+                for wanted in (True, False)
+            )
+            unseen = f" None is seen from: {idle}." * bool(idle)
+            yield "Paths", f"an effect is seen from: {acting or 'no input'}.{unseen}"
+
+    def sheet(self) -> Sheet:
         found, region, dynamics = self.diagnostics, self.region, self.model.dynamics
         without = dynamics.offset_names if dynamics and found.weighted else []
-        table = [["", "estimate", "single: from", "to", "joint: from", "to", ""]]
-        process = isinstance(dynamics, ProcessDynamics)
-        shown = (
-            {
-                k: v
-                for k, v in self.derived.items()
-                if not k.startswith(("pole", "damping"))
-                and not (
-                    k.startswith("time constant 1") and k.replace("1", "2", 1) not in self.derived
-                )
-            }
-            if process
-            else {}
-        )
-        for name, numbers in {**self.single, **shown}.items():
-            cells = interval_cells(*map(float, numbers))
-            cells += (
-                interval_cells(float(numbers[0]), *map(float, joint[name]))[1:]
-                if name in joint
-                else ["", ""]
-            )
-            table.append(
-                [
-                    name,
-                    *(cells[:1] + [""] * 4 if name in without else cells),
-                    "!" * (not self.trusted),
-                ]
-            )
         tested = "" if self.p_value is None else f" (p = {self.p_value:.2g})"
         noise = describe_noise(found.weighted) + " An offset then has no interval." * bool(without)
-        idle = (
-            [name for name, acts in self.paths.items() if not acts] if len(self.gains) > 1 else []
-        )
-        acting = ", ".join(name for name in self.gains if name not in idle) or "none"
+        tests = f"Whiteness p = {found.whiteness:.2g}; symmetry p = {found.symmetry:.2g}."
         remarks = [
-            *[("Model", " ".join(self.equation.split()))]
-            * (self.model.in_time().regression() is None and bool(dynamics)),
-            *[
-                (
-                    "Paths",
-                    f"an effect is seen from: {acting}.{' None is seen from: ' + ', '.join(idle) + '.' if idle else ''}",
-                )
-            ]
-            * (len(self.gains) > 1),
+            *self._structure(),
             ("Verdict", f"{self.verdict}{tested}. {self.reason}"),
             ("Fit", f"{self.fit:.1f}%, simulated from the input alone."),
             ("Guarantee", self._promise()),
-            (
-                "Noise",
-                f"{noise} Whiteness p = {found.whiteness:.2g}; symmetry p = {found.symmetry:.2g}.",
-            ),
+            ("Noise", f"{noise} {tests}"),
             *(("Note", note) for note in (*found.doubts, *found.notes) if note != self.reason),
         ]
         experiments = self.model.rows.experiments
@@ -264,7 +248,7 @@ class Report(Printed):
             f"{f' from {experiments} experiments' * (experiments > 1)}"
             f"{f', one every {self.model.timebase}' * (self.model.timebase != Timebase())}"
         )
-        return Sheet(title, table, remarks)
+        return Sheet(title, self._table(without), remarks)
 
     def to_dict(self) -> dict[str, Any]:
         """The report in plain values, ready for JSON. An infinite end is None."""

@@ -65,7 +65,7 @@ def score_groups(
         suspect = 0 if code == Code.NOISY_INPUT else _SUSPECT if group.share else _SUSPECT_DRIFT
         suspects = [added for added, p_value in tests if always or p_value <= suspect]
         if suspects and code == Code.SLOW_TAIL:
-            # Several slow columns at once would leave the gain to extrapolation, so each joins alone.
+            # Several slow columns would leave the gain to extrapolation, so each joins alone.
             singly = {column: float(halves.p_value([column])) for column in where}
             suspects = [[k] for k in where if singly[k] <= max(suspect, min(singly.values()))]
         for added in suspects:

@@ -21,7 +21,7 @@ def _lag_products(errors: np.ndarray, places: np.ndarray, lags: int) -> Iterator
     means = np.where(
         counts >= _SHORTEST_CENTRED, np.bincount(experiment, errors) / counts, errors.mean()
     )
-    centred = unit_columns(errors - means[experiment])
+    centred = np.asarray(unit_columns(errors - means[experiment]))
     return ((centred[k:] * (places[k:] >= k)) * centred[: len(errors) - k] for k in range(lags + 1))
 
 
