@@ -40,6 +40,7 @@ from jaxsps.cli.options import (
 )
 from jaxsps.data.files import read_table
 from jaxsps.data.reading import Reader
+from jaxsps.report.findings import Code
 from jaxsps.report.text import printable
 
 _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
@@ -276,6 +277,13 @@ def choose_order(
             delays = jaxsps.select_delay(max_delay=max_delay, **options) if find_delay else None
             first: Any = _each("--delay", delay, inputs) if delays is None else delays.delay
             orders = jaxsps.select_order(max_order=max_order, delay=first, extra=extra, **options)
+            codes = [getattr(note, "code", None) for note in orders.notes]
+            if delays and first and not orders.trusted and Code.EARLIER_LAGS in codes:
+                # The verdict sees a smaller first term than the scan of delays does.
+                first -= 1
+                orders = jaxsps.select_order(
+                    max_order=max_order, delay=first, extra=extra, **options
+                )
         if as_json:
             found = {"delay": first, **({"delay_scan": delays.to_dict()} if delays else {})}
             typer.echo(json.dumps({**orders.to_dict(), **found}))

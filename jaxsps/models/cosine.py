@@ -82,6 +82,8 @@ def smooth_spectrum(frequencies: np.ndarray, power: np.ndarray, counts: np.ndarr
         heights = np.maximum(heights + step.clip(-2, 2), -40)
         if np.abs(step).max() < 1e-3:
             break
+    # The lowest frequencies are few, and a dip among them is far more often chance than real.
+    heights[0] = max(heights[:2])
     return level * np.exp(np.interp(x, knots, heights))
 
 

@@ -23,6 +23,7 @@ from jaxsps.models.separable import fitted_model, separable_fields, unbroken_run
 
 _POLISHES = 3
 _SETTLED = 1e-9
+_ROUGH = 3e-3  # A step that gains less log-likelihood than this ends a first search.
 
 
 def process_from(
@@ -61,7 +62,9 @@ def process_from(
         longest=float(fields["ages"].max() + 1),
         system=ProcessSystem(form.dt, form.paths),
     )
-    return fitted_model(record, rows, form, equations, at_rest and whole, starts, _SETTLED)
+    return fitted_model(
+        record, rows, form, equations, at_rest and whole, starts, _ROUGH / len(rows)
+    )
 
 
 def shape_of(model: Nonlinear) -> np.ndarray:
@@ -75,6 +78,7 @@ def polished(model: Nonlinear) -> Nonlinear:
     equations: Any = model.noise_map
     sizes = [path.poles + 1 for path in equations.system.paths if not path.fixed]
     moves = np.eye(sum(sizes))[np.cumsum(sizes, dtype=int) - 1]
+    model = model.at(equations.fitted(None, shape_of(model), _SETTLED))
     for _ in range(_POLISHES if sizes else 0):
         found = equations.fitted(None, shape_of(model) + np.vstack([moves, -moves]), _SETTLED)
         if not found.size < (1 - 1e-6) * residual_size(model.noise(model.estimate)):

@@ -1,6 +1,7 @@
 """The noise of a process model, and where the search for its lags and dead times starts."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -44,7 +45,7 @@ class ProcessEquations(Separable):
     system: ProcessSystem
 
     by_row: ClassVar[tuple[str, ...]] = (*Separable.by_row, "before")
-    shape_step: ClassVar[float] = 1e-5
+    shape_step: ClassVar[float] = 1e-6
 
     def _drive(self, theta: Array) -> Series:
         drive, gains = (
@@ -180,12 +181,37 @@ class ProcessEquations(Separable):
             ]
         )
 
+    def _modes(self, path: Channel, terms: Terms) -> list[Array]:
+        return mode_responses(lag_feedback(path, terms), 1.0 * (self.ages == self.lead), self.ages)
+
+    def shape_slopes(self, shape: Array, linear: Array) -> Columns:
+        """On the host only the path that a parameter belongs to is simulated again."""
+        if is_traced(self):
+            return super().shape_slopes(shape, linear)
+        theta, paths = self.theta_of(shape, linear), self.system.paths
+        free, amounts = self.transients(theta), iter(())
+        if free is not None:
+            left = self.tested * self.recover(theta, self.outputs)
+            amounts = iter(free.amounts(left[:, None])[self.run, :, 0].T)
+        moves, gains, slopes = iter(self.shape_step * np.eye(len(shape))), iter(linear), []
+
+        def response(j: int, at: Array, weights: list[Any]) -> Array:
+            path, terms = list(self._each(at))[j]
+            columns = path_columns(path, terms, self.inputs[:, j] - self.before[:, j], self.ages)
+            columns += [] if free is None else self._modes(path, terms)
+            return sum(weight * column for weight, column in zip(weights, columns))
+
+        for j, path in enumerate(paths):
+            weights = [*islice(gains, 1 + path.zero), *islice(amounts, path.poles)]
+            here, own = response(j, shape, weights), 0 if path.fixed else path.poles + 1
+            slopes += [here - response(j, shape + move, weights) for move in islice(moves, own)]
+        table = np.transpose(slopes) * self.tested[:, None] / self.shape_step
+        return table if free is None else free.removed(table)
+
     def free_responses(self, theta: Theta) -> list[Array]:
         xp, responses, age = namespace(theta, self.ages), [], self.ages - self.lead
         for j, path in enumerate(self.system.paths):
-            responses += mode_responses(
-                lag_feedback(path, self.system.terms(theta, j)), 1.0 * (age == 0), self.ages
-            )
+            responses += self._modes(path, self.system.terms(theta, j))
         # An integrator drifts unless its input is at a balance, which is not known.
         return responses + [1.0 * xp.maximum(age, 0)] * any(
             path.integrating for path in self.system.paths

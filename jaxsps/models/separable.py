@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -24,6 +25,12 @@ from jaxsps.models.nonlinear import Nonlinear, require_room_to_fit
 from jaxsps.models.transients import Transients
 
 _STARTS_REFINED = 3
+
+
+def _remembered(function: Callable[[Array], Any], traced: bool) -> Callable[[Array], Any]:
+    """On the host, the last two results are kept: a search comes back to them."""
+    recent = functools.lru_cache(2)(lambda key: function(np.frombuffer(key)))
+    return function if traced else lambda shape: recent(np.asarray(shape, float).tobytes())
 
 
 @pytree
@@ -81,6 +88,12 @@ class Separable(Invertible):
             self.noise, theta, self.steps(theta), is_traced(self, theta)
         )
 
+    def shape_slopes(self, shape: Array, linear: Array) -> Columns:
+        """The Jacobian of the noise in the shape, with the linear parameters held."""
+        return jacobian(
+            lambda x: self.noise(self.theta_of(x, linear)), shape, self.shape_step, is_traced(self)
+        )
+
     def _solved(
         self, shape: Array, weigh: Weigh | None
     ) -> tuple[Theta, Array, Callable[[Any], Any]]:
@@ -105,26 +118,18 @@ class Separable(Invertible):
         self, weigh: Weigh | None = None, starts: Any = None, settled: float = 1e-11
     ) -> Search:
         """The best θ that variable projection finds, from the most promising starts."""
-        traced, latest = is_traced(self), dict[bytes, Any]()
-
-        def solved(shape: Array) -> Any:
-            if traced:
-                return self._solved(shape, weigh)
-            if (key := shape.tobytes()) not in latest:
-                latest[key] = self._solved(shape, weigh)
-                if len(latest) > 2:
-                    del latest[next(iter(latest))]
-            return latest[key]
+        traced = is_traced(self)
+        solved = _remembered(functools.partial(self._solved, weigh=weigh), traced)
 
         def slopes(shape: Array) -> Columns:
             _, linear, projected = solved(shape)
-            found = jacobian(
-                lambda x: self.noise(self.theta_of(x, linear)), shape, self.shape_step, traced
-            )
+            found = self.shape_slopes(shape, linear)
             return projected(found if weigh is None else weigh(found))
 
         def refined(start: Array) -> Search:
-            return minimise_squares(lambda shape: solved(shape)[0], slopes, start, settled)
+            return minimise_squares(
+                lambda shape: solved(shape)[0], _remembered(slopes, traced), start, settled
+            )
 
         with np.errstate(all="ignore"):
             starts = self.starts() if starts is None else starts

@@ -28,10 +28,11 @@ class Transients:
     run: Int[Array, " n"]
     runs: int = static()
 
-    def removed(self, columns: Float[Array, "n ..."]) -> Array:
-        """What is left of columns after the least-squares fit of the free responses."""
-        xp, table = namespace(self.basis, columns), columns.reshape(len(columns), -1)
-        basis = self.basis / xp.maximum(xp.sqrt(xp.sum(self.basis**2, axis=0)), 1e-150)
+    def amounts(self, table: Float[Array, "n k"]) -> Float[Array, "runs states k"]:
+        """The least-squares amounts of the free responses in each column, run by run."""
+        xp = namespace(self.basis, table)
+        norms = xp.maximum(xp.sqrt(xp.sum(self.basis**2, axis=0)), 1e-150)
+        basis = self.basis / norms
         if self.runs == 1:
             gram, sums = basis.T @ basis, basis.T @ table
         else:
@@ -39,10 +40,16 @@ class Transients:
                 run_sums(basis[:, :, None] * part[:, None], self.run, self.runs)
                 for part in (basis, table)
             )
-        amounts = solve(gram + _RIDGE * np.eye(basis.shape[1]), sums)
-        fitted = (
-            basis @ amounts if self.runs == 1 else xp.einsum("tk,tkj->tj", basis, amounts[self.run])
-        )
+        found = solve(gram + _RIDGE * np.eye(basis.shape[1]), sums) / norms[:, None]
+        return found.reshape(self.runs, len(norms), -1)
+
+    def removed(self, columns: Float[Array, "n ..."]) -> Array:
+        """What is left of columns after the least-squares fit of the free responses."""
+        amounts = self.amounts(columns.reshape(len(columns), -1))
+        if self.runs == 1:
+            fitted = self.basis @ amounts[0]
+        else:
+            fitted = namespace(amounts).einsum("tk,tkj->tj", self.basis, amounts[self.run])
         return columns - fitted.reshape(columns.shape)
 
     def columns(self) -> Columns:

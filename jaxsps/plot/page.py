@@ -9,6 +9,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from jaxsps.models.process_system import ProcessDynamics
 from jaxsps.plot.curves import bode, step
 from jaxsps.plot.findings import poles, residuals, simulation
 from jaxsps.report.findings import Verdict
@@ -47,7 +48,8 @@ def _picture(description: str, height: float, draw: Callable[[Figure], Any]) -> 
 
 def _responses(report: Report, which: int, figure: Figure) -> None:
     form: Any = report.model.dynamics
-    with_poles = bool(form.na or any(form.nf[which : which + 1]))
+    fixed = isinstance(form, ProcessDynamics) and form.paths[which].fixed
+    with_poles = bool(form.na or any(form.nf[which : which + 1])) and not fixed
     grid = figure.add_gridspec(2, 2 + with_poles)
     step(report, ax=figure.add_subplot(grid[:, 0]), input=which).set_title("")
     magnitude = figure.add_subplot(grid[0, 1])

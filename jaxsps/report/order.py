@@ -16,6 +16,7 @@ from jaxsps.models.regression import Regression
 from jaxsps.perturbations import key_words, rejected_ranks
 from jaxsps.report.diagnostics import describe_noise, diagnose
 from jaxsps.report.examination import Examination, examine
+from jaxsps.report.findings import Code
 from jaxsps.report.scan import Scan, entry_steps, nested_factor, nested_tests, widest_model
 
 _CLEAR = 6.0  # A term of this many standard errors stands clear of the noise.
@@ -124,11 +125,13 @@ def select_order(
         rejected_ranks(confidence, None, 2, PAIRS)[0],
     )
     verdicts: dict[int, tuple[float, bool]] = {}
+    codes: dict[int, set[Code]] = {}
 
     @functools.lru_cache(2)
     def examined(order: int) -> Examination:
         found = examine(build(order), seed, confidence, noise, pairs)
         verdicts[order] = found.p_value or 1.0, found.trusted
+        codes[order] = {fault.code for fault in found.faults}
         return found
 
     def first_passing(among: Any) -> int | None:
@@ -141,6 +144,11 @@ def select_order(
     notes: tuple[str, ...] = ("Raise the maximum order, or check the delay.",)
     if shortest and _fades(examined(shortest)):
         chosen = first_passing(range(min(2 * shortest, top), top + 1)) or shortest
+    if not shortest:
+        # A delay that is too long rejects every order, and is no fault of theirs.
+        late = (k for k in codes if codes[k] - {Code.NOISY_INPUT} == {Code.EARLIER_LAGS})
+        chosen = next(late, None)
+        notes = () if chosen else notes
     found = examined(chosen or top)
     if shortest and chosen:
         notes = (

@@ -100,9 +100,9 @@ class Report(Printed):
 
     @functools.cached_property
     @public
-    def paths(self) -> dict[str, bool]:
+    def paths(self) -> OrderedDict[str, bool]:
         """For each input, whether the data show that it acts on the output."""
-        found = {}
+        found = OrderedDict[str, bool]()
         for which, name in enumerate(gain_names(self.model)):
             _, lower, upper = self.single[f"gain of {name}"]
             found[name] = not lower <= 0 <= upper or acts_in_passing(

@@ -15,6 +15,7 @@ from scipy.stats import f as f_law
 import jaxsps
 from jaxsps._backend import devices, kernels, precision
 from jaxsps._backend.jaxprs import equations
+from jaxsps._backend.padding import empty_table
 from jaxsps.cli import cache
 from jaxsps.sets.quadric.dual import maximiser, solve_dual
 from jaxsps.sets.quadric.principal import spectrum
@@ -88,7 +89,7 @@ def test_lapack_in_a_users_functions_never_gets_a_batch():
 
 @pytest.mark.parametrize("wrap", [lambda function: function, jax.jit])
 def test_a_model_keeps_its_own_copy_of_what_its_functions_close_over(wrap):
-    u, gain = devices.shareable((2**14,))[:100], np.array(1.0)
+    u, gain = empty_table((2**14,))[:100], np.array(1.0)
     u[:] = U
     response = wrap(lambda theta: theta[0] * u * gain)
     model = jaxsps.custom(lambda t, y: y - response(t), lambda t, w: w + response(t), U + Y, [0.0])
@@ -124,9 +125,9 @@ def test_the_least_limit_of_any_enclosing_cgroup_counts(own, limits, tmp_path, m
     ("job", "limit", "name"),
     [
         (lambda: jaxsps.analyze(FIR, key=0), 100_000, "An analysis"),
-        (lambda: jaxsps.analyze(FIR, key=0, m=10**6), 10**8, "An analysis"),
-        (lambda: jaxsps.prefilter(FIR), 20_000, "A noise filter"),
-        (lambda: jaxsps.select_order(U, Y, max_order=3, key=0), 100_000, "A scan"),
+        (lambda: jaxsps.analyze(FIR, key=0, m=10**6), 10**8, "A region"),
+        (lambda: jaxsps.prefilter(FIR), 20_000, "Weighting"),
+        (lambda: jaxsps.select_order(U, Y, max_order=3, key=0), 100_000, "An analysis"),
         (lambda: jaxsps.select_delay(U, Y, key=0), 100_000, "A scan"),
         (lambda: jaxsps.f_ellipsoid(FIR), 5000, "An F ellipsoid"),
         (lambda: jaxsps.iv_sps(jaxsps.arx(U, Y, 1, 1), key=0), 20_000, "Making instruments"),
@@ -238,8 +239,8 @@ def test_a_search_says_that_it_has_no_gradient(search):
 
 
 def test_the_f_quantile_counts_the_tested_rows():
-    model = jaxsps.polynomial(*record(n=60, b=(0, 1), a=(1, -0.7)), nb=1, nf=1)
-    n, errors = model.tested.sum(), jaxsps.analysis.noise.residuals(model)
+    model = jaxsps.polynomial(*record(n=60, b=(0, 1), a=(1, -0.7)), nb=1, nf=1, delay=12)
+    n, errors = len(model.tangent().rows), np.asarray(model.noise(model.estimate))
     expected = 2 * f_law.ppf(0.95, 2, n - 2) * (errors @ errors) / (n - 2) / n
     level = jaxsps.f_ellipsoid(model).level
     # The variance is that of the tangent's fit, which is a shade lower.

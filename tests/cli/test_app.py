@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from typer.testing import CliRunner
 
 import jaxsps
@@ -154,7 +155,7 @@ def test_the_cache_is_private_and_a_shared_folder_is_not_used(file, tmp_path):
         ("dryer.dat", "--input 1 --output 2 --order 5", {"undermodelled"}),
         ("dryer.dat", "--input 1 --output 2 --order 5 --noise independent", {"undermodelled"}),
         ("dryer.dat", "--input 1 --output 2 --order 30", {"not rejected"}),
-        ("tclab-step.csv", "--input 2 --output 3 --order 5", {"inconclusive"}),
+        ("tclab-step.csv", "--input 2 --output 3 --order 5", {"undermodelled"}),
         (
             "tclab-mimo.txt",
             "--input 2 --input 3 --output 4 --order 5",
@@ -172,6 +173,43 @@ def test_published_records_get_sensible_reports(name, arguments, verdicts):
     found = as_json("fit", data_file(name), arguments)
     assert found["verdict"] in verdicts and found["trusted"] == (found["verdict"] == "not rejected")
     if found["trusted"]:
-        assert np.all(
-            np.less(found["lower"], found["estimate"]) & np.less(found["estimate"], found["upper"])
-        )
+        lower, estimate, upper = (found[name][:-1] for name in ("lower", "estimate", "upper"))
+        assert np.all(np.less(lower, estimate) & np.less(estimate, upper))
+
+
+@pytest.fixture
+def plant(tmp_path):
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.normal(size=30), 10)
+    y = lfilter([0, 0, 0.4], [1, -0.8], u) + 0.05 * rng.normal(size=300)
+    path = tmp_path / "plant.csv"
+    np.savetxt(
+        path, np.c_[3 * np.arange(300), u, y], delimiter=",", header="time,<b>,y", comments=""
+    )
+    return path
+
+
+def test_identify_reads_the_time_and_writes_a_page_in_which_names_stay_text(plant):
+    page = plant.with_suffix(".html")
+    found = as_json("identify", plant, f"--input <b> --output y --html {page}")
+    _, lower, upper = found["single"]["time constant of <b>"]
+    assert found["trusted"] and lower < -3 / np.log(0.8) < upper
+    text = page.read_text(encoding="utf-8")
+    assert (
+        "gain of &lt;b&gt;" in text and "of <b>" not in text and "http" not in text.split("<img")[0]
+    )
+    assert text.count('src="data:image/png') == 3
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        "--model process",
+        "--order 1 --nf 1 --delay 2",
+        "--model laguerre --order 2 --pole 0.8",
+        "--model kautz --order 12 --pole 0.5+0.1j",
+    ],
+)
+def test_fit_reaches_every_family(plant, family):
+    found = as_json("fit", plant, f"--input <b> --output y {family}")
+    assert found["gains"]["<b>"][0] == pytest.approx(2, abs=0.15)

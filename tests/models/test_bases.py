@@ -31,24 +31,22 @@ def test_pole_zero_is_a_fir():
     np.testing.assert_allclose(basis.extra, fir.extra, atol=1e-15)
 
 
-def test_a_running_plant_loses_its_transient_and_its_exactness():
-    rest = jaxsps.laguerre(U, Y, 2, 0.7, at_rest=True)
-    running = jaxsps.laguerre(U[100:], Y[100:], 2, 0.7)
-    assert (rest.guarantee, jaxsps.sps(running, key=0).guarantee) == ("exact", "approximate")
-    np.testing.assert_allclose(
-        running.regressors, rest.regressors[-len(running.outputs) :], atol=5e-3
-    )
+THETA = np.array([1.0, -0.5])
+CLEAN = jaxsps.laguerre(U, Y, 2, 0.9, at_rest=True).regressors @ THETA
 
 
-def test_after_a_gap_the_transient_is_dropped_again():
-    whole = jaxsps.laguerre(U, Y, 2, 0.5, at_rest=True)
+def test_a_running_plant_has_its_state_fitted_and_loses_its_exactness():
+    running = jaxsps.laguerre(U[100:], CLEAN[100:], 2, 0.9)
+    assert running.guarantee == "approximate" and len(running.outputs) > 195
+    np.testing.assert_allclose(running.noise(THETA), 0, atol=1e-10)
+
+
+def test_after_a_gap_the_state_is_fitted_again():
     holed = jaxsps.laguerre(
-        np.where(np.arange(300) == 99, np.nan, U), Y, 2, 0.5, at_rest=True, gaps="drop"
+        np.where(np.arange(300) == 99, np.nan, U), CLEAN, 2, 0.9, at_rest=True, gaps="drop"
     )
-    assert holed.guarantee == "approximate" and 250 < len(holed.outputs) < 295
-    np.testing.assert_allclose(
-        holed.regressors, whole.regressors[np.isin(Y, holed.outputs)], atol=5e-3
-    )
+    assert holed.guarantee == "approximate" and len(holed.outputs) > 295
+    np.testing.assert_allclose(holed.noise(THETA), 0, atol=1e-10)
 
 
 @pytest.mark.parametrize(

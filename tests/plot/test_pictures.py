@@ -35,7 +35,7 @@ def test_the_filled_area_is_the_region():
     drawn = ax.collections[0].get_paths()[0].contains_points(points)
     assert np.mean(drawn == jaxsps.contains(REGION, points)) > 0.99 and 0.1 < drawn.mean() < 0.7
     assert all(
-        words in texts(ax) for words in (NAME, "outer ellipsoid", "building blocks", "UD-SPS, 80%")
+        words in texts(ax) for words in (NAME, "outer ellipsoid", "ellipsoids", "UD-SPS, 80%")
     )
 
 

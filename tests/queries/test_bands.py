@@ -163,7 +163,7 @@ def test_exported_models_simulate_as_ours_do(make):
         )
     elif model.dynamics.nf:
         with jax.enable_x64(True):
-            noise = jax.jit(model.recover)(region.estimate, outputs)
+            noise = jax.jit(model.noise_map.recover)(region.estimate, outputs)
     else:
         noise = outputs - model.regressors @ region.estimate
     assert system.dt == 0.5 and np.abs(np.asarray(noise)).max() < 1e-8

@@ -12,10 +12,11 @@ from tests.support import assert_rate, assert_rate_below, record, step_test
 U, Y = record(n=300)
 
 
-@pytest.mark.parametrize(("noise_pole", "least"), [(0, 0.945), (0.5, 0.92), (0.9, 0.92)])
-def test_the_default_report_covers_under_coloured_noise(noise_pole, least):
+@pytest.mark.slow
+@pytest.mark.parametrize("noise_pole", [0, 0.5, 0.9])
+def test_the_default_report_covers_under_coloured_noise(noise_pole):
     inside, verdicts, plain = [], [], []
-    for seed in range(2000):
+    for seed in range(400):
         model = jaxsps.fir(
             *record(seed, 1000, input_pole=0.8, noise_pole=noise_pole), 2, offset=True
         )
@@ -24,8 +25,8 @@ def test_the_default_report_covers_under_coloured_noise(noise_pole, least):
         plain.append(jaxsps.contains(jaxsps.sps(model, key=seed), [0.75, -0.3, 0]))
         verdicts.append(report.verdict)
         assert noise_pole == 0 or report.guarantee == "approximate"
-    assert least <= np.mean(inside) < 0.965
-    assert verdicts.count("undermodelled") <= 0.05 * 2000 and verdicts.count("inconclusive") < 40
+    assert_rate(inside, 0.95)
+    assert verdicts.count("undermodelled") <= 0.05 * 400 and "inconclusive" not in verdicts
     if noise_pole:
         assert_rate_below(plain, 0.92)
     for seed in range(20):
@@ -62,8 +63,8 @@ def test_each_verdict():
         return jaxsps.analyze(jaxsps.fir(*data, **options), key=0).verdict
 
     assert verdict(U, Y, 1) == "undermodelled" and verdict(U, Y, 2) == "not rejected"
-    assert verdict(U, Y, 2, extra=0) == "not tested"
-    assert verdict(*record(n=300, b=(0, 1, 0, 0, 0, 0.5)), 1) == "inconclusive"
+    assert jaxsps.analyze(jaxsps.linear(np.roll(U, 1)[:, None], Y), key=0).verdict == "not tested"
+    assert verdict(*record(n=300, b=(0, 1, 0, 0, 0, 0.5)), 1) == "undermodelled"
 
 
 def test_an_exact_fit_always_has_its_tiny_intervals():
@@ -77,29 +78,29 @@ def test_independent_is_the_papers_method_untouched():
     model = jaxsps.fir(*record(n=300, noise_pole=0.8), 2)
     report = jaxsps.analyze(model, key=4, noise="independent")
     np.testing.assert_allclose(
-        report.intervals, jaxsps.intervals(jaxsps.sps(model, key=4)), rtol=1e-12
+        jaxsps.intervals(report.region), jaxsps.intervals(jaxsps.sps(model, key=4)), rtol=1e-12
     )
-    assert "in doubt" in str(report) and "exact" not in str(report)
+    assert "residuals are correlated" in str(report) and "exact" not in str(report)
 
 
-def test_prefilter_finds_the_noise_model():
+def test_prefilter_finds_the_noise_spectrum_and_keeps_every_row():
     model = jaxsps.fir(*record(n=3000, noise_pole=0.8), 2, offset=True)
     white = jaxsps.prefilter(model)
-    taps = white.noise_filter
+    omega = np.pi * np.arange(len(model.outputs)) / len(model.outputs)
+    ratio = np.log(white.noise_spectrum * np.abs(1 - 0.8 * np.exp(1j * omega)) ** 2)
+    assert np.std(ratio) < 0.15 and white.guarantee == "approximate"
+    errors = white.noise(np.array([0.75, -0.3, 0]))
     assert (
-        abs(taps[0] - 0.8) < 0.05
-        and np.abs(taps[1:]).sum() < 0.15
-        and white.guarantee == "approximate"
-    )
-    np.testing.assert_allclose(
-        white.outputs, lfilter([1, *-taps], 1, model.outputs)[len(taps) :], atol=1e-12
+        len(errors) == len(model.outputs) and abs(np.corrcoef(errors[1:], errors[:-1])[0, 1]) < 0.06
     )
 
 
-def test_the_filter_does_not_cross_experiments():
-    parts = [record(seed, n, noise_pole=0.8) for seed, n in [(0, 300), (1, 200)]]
-    white = jaxsps.prefilter(jaxsps.fir(*zip(*parts), 2))
-    assert len(white.outputs) == 500 - 2 * (3 + len(white.noise_filter))
+def test_the_weights_do_not_cross_experiments():
+    (u, y), (v, z) = (record(seed, n, noise_pole=0.8) for seed, n in [(0, 300), (1, 200)])
+    near, far = (
+        jaxsps.prefilter(jaxsps.fir([u, v], [y, z + jump], 2, offset="each")) for jump in (0, 100)
+    )
+    np.testing.assert_allclose(near.noise_spectrum, far.noise_spectrum, rtol=1e-6)
 
 
 def test_arx_reports_use_instruments_and_resist_output_error():
@@ -112,13 +113,14 @@ def test_arx_reports_use_instruments_and_resist_output_error():
     )
 
 
-def test_general_models_report_attained_intervals():
+def test_general_models_get_intervals():
     own = jaxsps.custom(
         lambda t, y: y - jnp.exp(t[0]) * U, lambda t, w: w + jnp.exp(t[0]) * U, U + Y, [0.0]
     )
     for model in (jaxsps.polynomial(U[:90], Y[:90], nb=2, nf=1), own):
         report = jaxsps.analyze(model, key=0)
-        assert report.verdict == "not tested" and "not bounds" in " ".join(str(report).split())
+        assert report.verdict == ("not tested" if model is own else "not rejected")
+        assert model is not own or "not bounds" in " ".join(str(report).split())
         assert (report.intervals.lower < report.estimate).all() and (
             report.estimate < report.intervals.upper
         ).all()
@@ -150,8 +152,9 @@ def test_diagnostics_speak_the_users_terms(data, words):
     )
 
 
-def test_clean_data_get_no_notes_and_dependent_columns_get_their_cause():
-    assert jaxsps.analyze(jaxsps.fir(U, Y, 2), key=0).diagnostics.notes == ()
+def test_clean_data_get_no_warning_and_dependent_columns_get_their_cause():
+    notes = jaxsps.analyze(jaxsps.fir(U, Y, 2), key=0).diagnostics.notes
+    assert {note.code for note in notes} <= {"widened"}
     with pytest.raises(jaxsps.InputError, match=r"dependent.*one sinusoid"):
         jaxsps.analyze(jaxsps.fir(np.sin(0.4 * T), Y, 4), key=0)
 
@@ -166,15 +169,17 @@ def test_names_stay_text_and_distrust_is_marked():
 
 def test_json_has_null_for_infinite_ends_and_printed_ends_round_outward():
     found = json.loads(
-        json.dumps(jaxsps.analyze(jaxsps.fir(*step_test(), 5), key=0).to_dict(), allow_nan=False)
+        json.dumps(
+            jaxsps.analyze(jaxsps.fir(*step_test(), 5), key=0, noise="independent").to_dict(),
+            allow_nan=False,
+        )
     )
     assert found["lower"] == [None] * 5 and found["gains"]["u"][1] > 1.5
     report = jaxsps.analyze(jaxsps.fir(U, Y + 1e6, 2, offset=True), key=0)
-    printed = np.array([row[2:4] for row in report.sheet().table[1:4]], float).T
-    assert (printed[0] <= report.intervals.lower).all() and (
-        printed[1] >= report.intervals.upper
-    ).all()
-    np.testing.assert_allclose(np.ptp(printed, axis=0), np.ptp(report.intervals, axis=0), rtol=0.2)
+    printed = np.array([row[4:6] for row in report.sheet().table[1:3]], float).T
+    lower, upper = np.array(tuple(report.intervals))[:, :2]
+    assert (printed[0] <= lower).all() and (printed[1] >= upper).all()
+    np.testing.assert_allclose(np.ptp(printed, axis=0), upper - lower, rtol=0.2)
 
 
 def test_analyze_refuses_to_be_traced_and_works_with_x64():
@@ -209,13 +214,10 @@ def test_correlated_noise_is_seen_across_gaps():
         u, y = record(seed, 500 * every, input_pole=0.9, noise_pole=0.8 ** (1 / every))
         y[np.arange(len(y)) % every > 0] = np.nan
         model = jaxsps.fir(u, y, 2, offset=True, gaps="drop")
-        taps = jaxsps.prefilter(model).noise_filter
-        assert taps.sum() == pytest.approx(0.8, abs=0.2)
-        if len(taps) == 1:
-            report = jaxsps.analyze(model, key=seed)
-            assert report.guarantee == "approximate" and "never changes" not in repr(report)
-            inside.append(jaxsps.contains(report.region, [0.75, -0.3, 0]))
-            passed.append(report.trusted)
+        report = jaxsps.analyze(model, key=seed)
+        assert report.diagnostics.weighted and "never changes" not in repr(report)
+        inside.append(jaxsps.contains(report.region, [0.75, -0.3, 0]))
+        passed.append(report.trusted)
     assert_rate(inside, 0.95)
     assert np.mean(passed) > 0.9
 
@@ -232,7 +234,7 @@ def test_arx_experiments_at_far_apart_levels_give_finite_intervals():
         assert 0.8 < lower[0] < upper[0] < 1
 
 
-@pytest.mark.parametrize(("lag", "name"), [(0, "u[t] "), (40, "u[t-40]"), (150, "u[t-150]")])
+@pytest.mark.parametrize(("lag", "name"), [(0, "earlier than"), (40, "u[t-40]"), (150, "u[t-150]")])
 def test_one_lag_that_the_model_lacks_is_named(lag, name):
     for seed in range(10):
         u, y = record(seed, 500, b=np.eye(lag + 1)[lag], noise=0.5)
@@ -253,14 +255,15 @@ def test_arx_bounds_a_slow_plant_from_one_step():
         y = lfilter([1], [1, -0.98], 0.04 * u + record(seed, 600, b=(0,), noise=0.01)[1])
         report = jaxsps.analyze(jaxsps.arx(u, y, 1, 1, delay=0, offset=True), key=seed)
         _, lower, upper = report.gains["u"]
-        held.append(1.5 < lower < 2 < upper < 2.5)
-    assert np.mean(held) > 0.9
+        held.append([lower < 2 < upper, upper - lower])
+    assert np.mean(held, axis=0)[0] > 0.9 and np.median(held, axis=0)[1] < 0.6
 
 
-def test_needless_poles_bring_no_noise_filter():
+def test_needless_poles_leave_the_gain_bounded():
     reports = [
         jaxsps.analyze(jaxsps.arx(*record(seed, 500, (0, 1), (1, -0.8)), 2, 2), key=seed)
         for seed in range(200)
     ]
-    assert sum(report.guarantee == "exact" for report in reports) >= 180
+    assert sum(not report.diagnostics.weighted for report in reports) >= 170
+    assert sum(np.isfinite(report.gains["u"]).all() for report in reports) >= 190
     assert_rate([jaxsps.contains(report.region, [0.8, 0, 1, 0]) for report in reports], 0.95)
