@@ -151,7 +151,7 @@ def prefilter(model: Model) -> Regression:
     """
     require_host("prefilter")
     model = require_model(model).in_time()
-    require_room("A noise filter", model)
+    require_room("Weighting a model", model)
     if is_exact_fit(linear := linearised(model)):
         return linear
     model, weighting = weighted_fit(model)

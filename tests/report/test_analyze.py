@@ -118,7 +118,7 @@ def test_general_models_get_intervals():
         lambda t, y: y - jnp.exp(t[0]) * U, lambda t, w: w + jnp.exp(t[0]) * U, U + Y, [0.0]
     )
     for model in (jaxsps.polynomial(U[:90], Y[:90], nb=2, nf=1), own):
-        report = jaxsps.analyze(model, key=0)
+        report = jaxsps.analyze(model, key=0, noise="independent")
         assert report.verdict == ("not tested" if model is own else "not rejected")
         assert model is not own or "not bounds" in " ".join(str(report).split())
         assert (report.intervals.lower < report.estimate).all() and (
