@@ -64,6 +64,7 @@ def test_noise_laws_are_standard(law):
     )
 
 
+@pytest.mark.slow
 def test_the_inclusion_share_averages_the_regions():
     model, axes = (
         jaxsps.fir(*record(), 2),

@@ -79,8 +79,9 @@ def select_order(
     Args:
         model: "fir", "laguerre" (give `pole`), or "arx", where the order is both na and nb.
         offset: on by default here, since a missing offset would reject every order.
-        noise: as for `analyze`. With "independent", the p-values are the paper's: UD-SPS tests of
-            each order against all the terms up to `max_order + extra`, on the same rows.
+        noise: as for `analyze`. With "independent", the tests are the paper's: UD-SPS for each
+            order against all the terms up to `max_order + extra`, on the same rows. Each p-value
+            is then an upper bound.
 
     The other arguments are those of `arx` and `sps`.
 

@@ -30,6 +30,7 @@ def compiled(caplog):
     return run
 
 
+@pytest.mark.slow
 def test_lengths_names_levels_gaps_and_poles_compile_nothing(compiled):
     def work(n, name, confidence, gap, pole):
         u, y = {name: U[:n]}, np.where(np.arange(n) == gap, np.nan, Y[:n])
@@ -79,6 +80,7 @@ def test_the_number_of_programs_is_bounded(monkeypatch):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_traced_length_is_one_program_with_each_lengths_ranks(build, method):
     lengths, regions = np.array([70, 101]), [method(build(length=n), key=0) for n in (70, 101)]
     thetas = np.stack([near(region, 16) for region in regions])

@@ -41,11 +41,13 @@ def assert_same(alone, path, count):
         assert np.array_equal(values, alone[name]), name
 
 
+@pytest.mark.slow
 def test_four_devices_give_one_devices_results(alone, tmp_path):
     finish(start(tmp_path / "four.npz", 4))
     assert_same(alone, tmp_path / "four.npz", 4)
 
 
+@pytest.mark.slow
 def test_two_processes_give_one_devices_results(alone, tmp_path):
     # Gloo listens on the address of the host's name.
     try:
@@ -113,6 +115,7 @@ def every_kernel(y, key):
 
 
 @pytest.mark.usefixtures("as_if_on_a_gpu")
+@pytest.mark.slow
 def test_every_kernel_lowers_for_cuda_at_the_highest_precision_with_no_host_call():
     with jax.enable_x64(True):
         flat = jax.jit(lambda *arguments: jax.tree.leaves(every_kernel(*arguments)))

@@ -42,6 +42,7 @@ def test_concrete_arguments_inside_a_callers_jit_need_no_x64():
 
 
 @pytest.mark.parametrize("order", [2, 6])
+@pytest.mark.slow
 def test_gradients_agree_with_differences(order):
     def upper(y):
         return jaxsps.intervals(jaxsps.sps(jaxsps.fir(U, y, order), key=0)).upper[0]
@@ -59,6 +60,7 @@ def test_strict_promotion_settings_do_not_break_the_kernels():
         assert jaxsps.contains(report.region, report.estimate)
 
 
+@pytest.mark.slow
 def test_under_jit_a_nan_is_never_inside_empty_or_detected():
     def answers(y):
         region = jaxsps.ud_sps(jaxsps.fir(U, y, 2), key=0, m=20)

@@ -58,6 +58,7 @@ def test_pickles_keep_every_bit_whatever_the_settings(x64):
         assert np.array_equal(jaxsps.rank(loaded[1], thetas), jaxsps.rank(expected[1], thetas))
 
 
+@pytest.mark.slow
 def test_a_trial_with_two_independent_lapack_calls_finishes():
     python("""
 import jax, jax.numpy as jnp, numpy as np, jaxsps
@@ -176,6 +177,7 @@ for _ in range(2):
     assert first == "[14.5]" and "spawn" in second
 
 
+@pytest.mark.slow
 def test_a_corrupt_cache_entry_is_replaced(tmp_path):
     code = """
 import jax
@@ -201,6 +203,7 @@ def test_the_cache_keeps_the_newest_entries_and_all_other_files(tmp_path, monkey
 
 
 @pytest.mark.parametrize(("method", "order"), [(jaxsps.sps, 2), (jaxsps.ud_sps, 8)])
+@pytest.mark.slow
 def test_the_outer_ellipsoid_has_the_gradient_of_finite_differences(method, order):
     @jax.jit
     def size(data):

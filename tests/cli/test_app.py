@@ -51,6 +51,7 @@ def test_fit_prints_what_analyze_finds(file):
     np.testing.assert_allclose([found["lower"], found["upper"]], report.intervals)
 
 
+@pytest.mark.slow
 def test_fit_takes_arx_orders_several_columns_and_draws(file, tmp_path):
     found = as_json(
         "fit",
@@ -114,6 +115,7 @@ def test_a_missing_file(tmp_path):
     assert result.exit_code == 2 and "cannot be read" in result.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_counts_and_draws(tmp_path):
     result = run("demo", "--trials 1000 --plot", tmp_path / "demo.png")
     counts = [int(line[40:58]) for line in result.stdout.splitlines() if line.startswith("FIR")]
@@ -121,6 +123,7 @@ def test_the_demo_counts_and_draws(tmp_path):
     assert (tmp_path / "demo.png").stat().st_size > 20_000
 
 
+@pytest.mark.slow
 def test_the_cache_is_private_and_a_shared_folder_is_not_used(file, tmp_path):
     shared = tmp_path / "shared"
     shared.mkdir()
@@ -169,6 +172,7 @@ def test_the_cache_is_private_and_a_shared_folder_is_not_used(file, tmp_path):
         ),
     ],
 )
+@pytest.mark.slow
 def test_published_records_get_sensible_reports(name, arguments, verdicts):
     found = as_json("fit", data_file(name), arguments)
     assert found["verdict"] in verdicts and found["trusted"] == (found["verdict"] == "not rejected")

@@ -117,6 +117,7 @@ def under_each_law(n, trial, laws=LAWS):
 
 
 @pytest.mark.parametrize(("plant", "n", "methods"), TABLE, ids=[row[0].__name__ for row in TABLE])
+@pytest.mark.slow
 def test_coverage_table(plant, n, methods):
     def trial(u, w, key):
         model, theta = plant(u, w)
@@ -132,6 +133,7 @@ def test_coverage_table(plant, n, methods):
                 pytest.fail(f"{name} under {law} noise: {error}")
 
 
+@pytest.mark.slow
 def test_the_negative_controls_fail():
     def trial(u, w, key):
         def holds(method, model, theta):
@@ -156,6 +158,7 @@ def test_the_negative_controls_fail():
     assert_rate_below(found["permutations"][:, 2], 0.8)
 
 
+@pytest.mark.slow
 def test_the_papers_section_6():
     def experiment(n):
         def trial(key):
@@ -215,6 +218,7 @@ def test_three_rows_are_covered_exactly_through_the_tie_break(scale):
         assert_rate(hits, 0.8)
 
 
+@pytest.mark.slow
 def test_a_running_plant_is_covered_roughly_and_labelled_so():
     def trial(u, w, key):
         y = (pole(0.8, lag(u + 3)) + 0.1 * w)[40:]

@@ -39,6 +39,7 @@ def test_spcr(k, lags, n):
 
 @pytest.mark.parametrize("method", [jaxsps.sps, jaxsps.dp])
 @pytest.mark.parametrize(("na", "nb", "offset"), [(1, 1, False), (2, 2, True), (5, 4, False)])
+@pytest.mark.slow
 def test_rebuilt_outputs_equal_estimating_again(method, na, nb, offset):
     u, y = record(n=70, a=(1, -0.6), b=(0, 0, 1))
     model = jaxsps.arx(u, y + 20 * offset, na, nb, delay=2, offset=offset)
@@ -108,6 +109,7 @@ def general_regions(model):
     ]
 
 
+@pytest.mark.slow
 def test_unstable_candidates_are_outside():
     u, y = record(n=1200, a=(1, -0.7), b=(0, 1))
     poles = [1.05, 1.2, 1.34, 1.35, 1.5, -3, 50, 1e6, 1e100, 1e300]
@@ -117,6 +119,7 @@ def test_unstable_candidates_are_outside():
         assert not jaxsps.contains(region, [[1, pole] for pole in poles]).any(), region
 
 
+@pytest.mark.slow
 def test_general_regions_can_be_traced_and_ignore_units():
     scaled = general_regions(jaxsps.arx(1e-12 * U, 1e12 * Y, 1, 1, delay=0, at_rest=True))
     for region, other in zip(general_regions(BILINEAR), scaled):
@@ -128,6 +131,7 @@ def test_general_regions_can_be_traced_and_ignore_units():
         assert np.array_equal(ranks, np.ravel(traced))
 
 
+@pytest.mark.slow
 def test_each_method_rejects_a_wrong_parameter_and_shrinks_as_n_grows():
     widths = []
     for n in (100, 3000):

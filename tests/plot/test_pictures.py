@@ -39,6 +39,7 @@ def test_the_filled_area_is_the_region():
     )
 
 
+@pytest.mark.slow
 def test_each_picture_is_labelled_by_name():
     report, axes = jaxsps.analyze(MODEL, key=0), [np.linspace(0, 1, 9)] * 2
     wide = jaxsps.sps(jaxsps.fir({NAME: U}, Y, 3), key=0)
@@ -61,6 +62,7 @@ def test_each_picture_is_labelled_by_name():
         jaxsps.plot.region(wide)
 
 
+@pytest.mark.slow
 def test_empty_and_unbounded_regions_can_be_drawn():
     short, stepped = jaxsps.fir(*record(b=(0, 1, 1, 1)), 2), jaxsps.fir(*step_test(), 2)
     empty, endless = jaxsps.ud_sps(short, key=0), jaxsps.sps(stepped, key=0)

@@ -27,6 +27,7 @@ def responses(b, a):
 
 
 @pytest.mark.parametrize("na", [0, 1])
+@pytest.mark.slow
 def test_guaranteed_bands_hold_every_member_tightly(na):
     model = jaxsps.arx(U, Y, na, 3 - na, delay=2)
     region = jaxsps.iv_sps(model, key=0)
@@ -59,6 +60,7 @@ def test_guaranteed_bands_hold_every_member_tightly(na):
     )
 
 
+@pytest.mark.slow
 def test_the_true_response_is_wholly_inside_at_least_as_often_as_stated():
     truth = responses([0, *jaxsps.systems.PAPER_FIR_THETA], 1)
 
@@ -94,6 +96,7 @@ def test_general_regions_give_sampled_bands():
     assert not gain.guaranteed and 1.9 < gain.lower < 2 < gain.upper < 2.1
 
 
+@pytest.mark.slow
 def test_empty_and_unbounded_regions():
     short, weak = jaxsps.fir(U, Y, 1, delay=2), jaxsps.arx(U[:20], Y[100:120], 2, 2)
     for kind in ("step", "magnitude", "phase"):

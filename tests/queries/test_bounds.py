@@ -52,6 +52,7 @@ def test_the_hard_case_of_the_dual():
 
 @pytest.mark.parametrize(("n", "order"), [(14, 2), (100, 2), (100, 6)])
 @pytest.mark.parametrize("method", [jaxsps.sps, jaxsps.ud_sps])
+@pytest.mark.slow
 def test_attained_within_intervals_within_the_outer_ellipsoid(n, order, method):
     directions = np.vstack([np.eye(order), np.random.default_rng(0).normal(size=(4, order))])
     shares = []

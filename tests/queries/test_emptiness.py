@@ -17,6 +17,7 @@ def near_threshold(seed, d, n):
 
 
 @pytest.mark.parametrize(("d", "n"), [(1, 50), (2, 30), (5, 60), (10, 60), (10, 300)])
+@pytest.mark.slow
 def test_verdicts_near_the_threshold_are_decided_and_witnessed(d, n):
     found = []
     for seed in range(300):

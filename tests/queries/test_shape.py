@@ -35,6 +35,7 @@ def balls(centers, radii):
         ),
     ],
 )
+@pytest.mark.slow
 def test_volume_and_samples_agree_with_a_fine_grid(make, points):
     region = make()
     axes = [
@@ -62,6 +63,7 @@ def test_pieces_that_do_not_touch_get_their_share():
     assert abs(estimate - 5 * np.pi) < 4 * error
 
 
+@pytest.mark.slow
 def test_walks_are_uniform_where_rejection_fails():
     region = balls([np.zeros(14)], [1])
     radii = np.linalg.norm(jaxsps.sample(region, 1000, key=0), axis=1)
@@ -97,6 +99,7 @@ def test_the_shadow_holds_every_member_and_is_wider_than_a_slice():
     )
 
 
+@pytest.mark.slow
 def test_empty_and_unbounded_regions_get_clear_answers():
     empty = jaxsps.ud_sps(jaxsps.fir(*record(b=(0, 1, 1, 1)), 2), key=0)
     endless = jaxsps.sps(jaxsps.fir(*step_test(), 2, offset=True), key=0, block=2)

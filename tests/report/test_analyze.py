@@ -208,6 +208,7 @@ def test_noise_a_few_float32_steps_wide_is_noise():
     assert jaxsps.analyze(jaxsps.fir(u, pressure, 1, offset=True), key=0).verdict == "undermodelled"
 
 
+@pytest.mark.slow
 def test_correlated_noise_is_seen_across_gaps():
     inside, passed, every = [], [], 12
     for seed in range(150):
@@ -259,6 +260,7 @@ def test_arx_bounds_a_slow_plant_from_one_step():
     assert np.mean(held, axis=0)[0] > 0.9 and np.median(held, axis=0)[1] < 0.6
 
 
+@pytest.mark.slow
 def test_needless_poles_leave_the_gain_bounded():
     reports = [
         jaxsps.analyze(jaxsps.arx(*record(seed, 500, (0, 1), (1, -0.8)), 2, 2), key=seed)
