@@ -12,7 +12,7 @@ import jaxsps
 from benchmarks.cases import Random, held
 from benchmarks.harness import header, row
 
-RECORDS = 100
+RECORDS = 20
 _ROWS = 400
 _NAMES = ("gain of u", "time constant of u", "dead time of u")
 
@@ -67,19 +67,19 @@ def _holds(report: jaxsps.Report, name: str, truth: float) -> float:
 
 
 def identification(records: int = RECORDS, cases: slice = slice(None)) -> None:
-    """One row for each plant, input and disturbance."""
+    """One row for each plant and disturbance, from step tests and as many random inputs."""
     header(
-        "Plant; input; noise",
+        "Plant; noise",
         "Trusted",
         "Gain misleads",
         "curve_fit's gain misses",
         "One lag: K, τ, L held by `process`",
         "by curve_fit",
     )
-    for case in list(itertools.product(PLANTS, ("step", "random"), DISTURBANCES))[cases]:
+    for case in list(itertools.product(PLANTS, DISTURBANCES))[cases]:
         found, held_by_process = [], []
-        for seed in range(10_000, 10_000 + records):
-            record = simulated(np.random.default_rng(seed), *case)
+        for signal, seed in itertools.product(("step", "random"), range(10_000, 10_000 + records)):
+            record = simulated(np.random.default_rng(seed), case[0], signal, case[1])
             report = jaxsps.identify(record.u, record.y, key=seed)
             wrong = report.trusted and not _holds(report, _NAMES[0], record.truth[0])
             found.append([report.trusted, wrong, *curve_fit_holds(record)])

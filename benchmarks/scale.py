@@ -1,12 +1,14 @@
 """Memory, growth and start-up. Each job that needs one gets a new process."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
 import jaxsps
+from benchmarks.cases import ar, held, lag
 from benchmarks.harness import best_of_three, header, in_new_process, row, seconds, timed
 from benchmarks.speed import around, regression
 
@@ -84,6 +86,11 @@ def growth() -> None:
         )
 
 
+def _without_cache(arguments: list[str]) -> None:
+    shutil.rmtree(os.environ["JAXSPS_CACHE"], ignore_errors=True)
+    in_new_process(*arguments)
+
+
 def start() -> None:
     """What a new process waits for."""
     header("From a new process", "Time", "Against `import jax`", "Limit")
@@ -102,6 +109,22 @@ def start() -> None:
             u, y = jaxsps.systems.paper_fir(0, n)
             np.savetxt(file, np.column_stack([u, y + np.convolve(u[::-1], [0.3, 0.3])[:n]]), "%.7e")
             show(f"repeated `jaxsps fit`, {n:,} rows", fit, limit)
+        identify = ["-m", "jaxsps", "identify", *fit[3:-2]]
+        for n, limit in [(1000, 4), (100_000, None)]:
+            rng = np.random.default_rng(0)
+            u = held(rng, 20, n)
+            y = lag(u, 2, 0.9, 0.7, delay=4) + 0.1 * ar(rng, 0.8, n)
+            np.savetxt(file, np.column_stack([u, y]), "%.7e")
+            if limit:
+                cold = best_of_three(lambda: _without_cache(identify))
+                verdict = f"10×{', missed' * (cold > 10 * reference)}"
+                row(
+                    "first `jaxsps identify`, 1,000 rows",
+                    seconds(cold),
+                    f"{cold / reference:.2f}×",
+                    verdict,
+                )
+            show(f"repeated `jaxsps identify`, {n:,} rows", identify, limit)
     for name, job in [
         ("first `intervals`", "jaxsps.intervals(jaxsps.sps(jaxsps.fir(u, y, 5), key=0))"),
         ("first `analyze`", "jaxsps.analyze(jaxsps.fir(u, y, 5, offset=True), key=0)"),

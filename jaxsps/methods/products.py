@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -157,7 +157,7 @@ def product_fields(drawn: Draw, terms: Sequence[Term], input_lags: int) -> dict[
     columns = [
         shifted(signal[:, j], first + lag, model.rows.ages())
         if signal is not model.inputs and signal is not model.reference
-        else model.rows.lag(signal[:, j], first + lag)
+        else model.rows.lag(cast(Any, signal)[:, j], first + lag)
         for (j, first), lag in lags
     ]
     inputs = namespace(columns).column_stack([np.zeros((len(model.rows), 0)), *columns])

@@ -31,7 +31,8 @@ def explained_input(record: Record) -> Record:
     )
     ages, n = rows.ages(), int(known.sum())
     before = reference[np.arange(len(ages)) - ages]
-    columns, change = [offset_columns(rows, record.y.lengths, rows.experiments)], reference - before
+    columns: list[Any] = [offset_columns(rows, record.y.lengths, rows.experiments)]
+    change = reference - before
     lags = min(_MOST_LAGS, n // (20 * reference.shape[1]) + 1)
     columns += [before + shifted(change, lag, ages) for lag in range(lags)]
     for pole in np.exp(

@@ -124,7 +124,7 @@ class PolynomialEquations(Separable):
         for which, (nb, delay) in enumerate(zip(form.nb, form.delay)):
             columns += self._lags(self.inputs[:, which], self.before[:, 1 + which], delay, nb)
         table = xp.stack([*columns, *self.constants.T, self.outputs]).T
-        f: Array = np.zeros(order)
+        f: Any = np.zeros(order)
         for done in range(_REWEIGHTINGS + 1):
             filtered = recurse(f, table * self.tested[:, None], self.ages) * self.tested[:, None]
             f = stabilised(least_squares(filtered[:, :-1], filtered[:, -1], 1e-13)[:order])

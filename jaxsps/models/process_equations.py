@@ -195,7 +195,7 @@ class ProcessEquations(Separable):
             amounts = iter(free.amounts(left[:, None])[self.run, :, 0].T)
         moves, gains, slopes = iter(self.shape_step * np.eye(len(shape))), iter(linear), []
 
-        def response(j: int, at: Array, weights: list[Any]) -> Array:
+        def response(j: int, at: Array, weights: list[Any]) -> Any:
             path, terms = list(self._each(at))[j]
             columns = path_columns(path, terms, self.inputs[:, j] - self.before[:, j], self.ages)
             columns += [] if free is None else self._modes(path, terms)
