@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from jaxsps.models.prefilter import weighted
 from jaxsps.models.regression import Regression, linear
 from jaxsps.perturbations import rejected_ranks
 from jaxsps.report.examination import treat_noise
-from jaxsps.report.excitation import explaining_excitation
+from jaxsps.report.excitation import STUCK, explaining_excitation, is_stuck
 from jaxsps.report.joint import gain_names
 from jaxsps.report.report import Report
 from jaxsps.report.text import Printed, Sheet, interval_cells
@@ -53,7 +53,15 @@ class Change(Printed):
         )
 
 
+def _structure(model: Model) -> Hashable:
+    """What gives the parameters their meaning, beside their names."""
+    paths = getattr(model.dynamics, "paths", ())
+    return getattr(model.dynamics, "pole", None), tuple(path.integrating for path in paths)
+
+
 def _treated(model: Model) -> Regression:
+    if is_stuck(model):
+        raise InputError(STUCK)
     with explaining_excitation(model):
         _, linear, weighting, _ = treat_noise(model, "auto")
     return linear if weighting is None else weighted(linear, weighting)
@@ -103,14 +111,14 @@ def detect_change(first: Any, second: Any, *, key: Any, confidence: float = 0.95
     names = [
         one.names[: len(one.names) - (one.dynamics.offset if one.dynamics else 0)] for one in models
     ]
-    poles, steps = (
-        {getattr(one.dynamics, "pole", None) for one in models},
+    kinds, steps = (
+        {_structure(one) for one in models},
         models[0].dt / models[1].dt,
     )
-    if names[0] != names[1] or len(poles) > 1 or abs(steps - 1) > 0.05:
+    if names[0] != names[1] or len(kinds) > 1 or abs(steps - 1) > 0.05:
         raise InputError(
             f"The models have the parameters {names[0]} and {names[1]}: give both the same "
-            "structure, signal names and sample time."
+            "structure (with any integrator or basis pole), signal names and sample time."
         )
     parts, shared, (m, q) = (
         list(map(_treated, models)),

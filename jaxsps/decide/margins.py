@@ -74,6 +74,8 @@ def _coefficients(controller: Any, model: Model) -> tuple[np.ndarray, np.ndarray
         if not controller.issiso():
             raise InputError("The controller must have one input and one output: pass one loop's.")
         if controller.isctime(strict=True):
+            if len(control.zeros(controller)) > len(control.poles(controller)):
+                raise InputError("The controller is improper: add a filter to its derivative.")
             controller = control.tf(controller).sample(model.dt, "tustin")
         elif controller.dt not in (True, None) and abs(controller.dt / model.dt - 1) > 0.05:
             raise InputError(

@@ -62,7 +62,12 @@ def singles_of(found: Examination, uncertainty: Uncertainty) -> Single:
             [estimate + 0 * extension.thetas if kept else values[..., :d], gains], axis=-1
         )
 
-    return uncertainty.single(quantities, extended)
+    places, offsets = (
+        np.arange(len(estimate) + count),
+        model.dynamics.offset if model.dynamics else 0,
+    )
+    levels = (places < len(estimate)) & (places >= len(estimate) - offsets)
+    return uncertainty.single(quantities, extended, levels=levels)
 
 
 class Allowance(NamedTuple):
@@ -116,6 +121,7 @@ def report_of(
         [single.lower, single.upper, ends.lower - single.rounding, ends.upper + single.rounding]
     )
     wider = np.array([bool(codes or allowance or found.weighted) for codes in single.widened])
+    wider[d - (source.dynamics.offset if source.dynamics else 0) : d] = True
     table[2:, wider] = np.array([table[::2].min(axis=0), table[1::2].max(axis=0)])[:, wider]
     # The offsets take in the mean of correlated noise, which the record cannot show.
     offsets = (

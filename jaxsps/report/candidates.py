@@ -26,7 +26,7 @@ from jaxsps.report.whiteness import looks_white, whiteness
 _OUTPUT_ERROR_ORDERS = (2, 3, 4, 6, 8)
 _BASIS_ORDERS = (4, 8, 16)
 _ROWS_A_PARAMETER = 4
-_HANDICAP = 6.0  # A process model is the easiest to use, so any other must beat it clearly.
+_HANDICAP = 6.0  # A gain with lags is the easiest to use, so any other model must beat it clearly.
 FIT_POINTS = 2.5  # Fits that differ by more than this many points differ to the eye.
 
 
@@ -51,6 +51,19 @@ class Candidate:
     def fit(self) -> float:
         """The percent fit there."""
         return self.fit_at(self.plain)
+
+    @property
+    def integrates(self) -> bool:
+        """Whether it has an integrator, so that its gains are slopes."""
+        return any(path.integrating for path in getattr(self.model.dynamics, "paths", ()))
+
+    @functools.cached_property
+    def handicap(self) -> float:
+        """What is added to its BIC. Among many dead times one fits by chance, so long ones pay."""
+        form: Any = self.model.dynamics
+        simple = isinstance(form, ProcessDynamics) or max(form.nb) == 1
+        delays = np.maximum(self.weighted.model.exogenous()[1], 1)
+        return _HANDICAP * (self.integrates or not simple) + 2 * float(np.log(delays).sum())
 
 
 def _candidate(title: str, model: Model) -> Candidate:
@@ -105,12 +118,8 @@ class Shortlist:
         """The candidates with their BIC, the best first."""
         if not self.candidates:
             return []
-        scores = information([one.weighted for one in self.candidates], self.step) + np.array(
-            [
-                _HANDICAP * (not isinstance(one.model.dynamics, ProcessDynamics))
-                for one in self.candidates
-            ]
-        )
+        scores = information([one.weighted for one in self.candidates], self.step)
+        scores = np.add(scores, [one.handicap for one in self.candidates])
         return sorted(zip(scores, self.candidates), key=lambda pair: pair[0])
 
     def _process(self, title: str, path: Channel) -> bool:
@@ -197,6 +206,14 @@ class Shortlist:
             "at_rest": self.at_rest,
             "gaps": gaps,
         }
+
+    def gain_models(self) -> None:
+        """Add a gain with no lag, which also stands for an input that has no effect."""
+        for delays in sorted(
+            {tuple(self._delays()), tuple(np.minimum(self._delays(), 1).tolist())}
+        ):
+            title = f"only a gain, delay {', '.join(map(str, delays))}"
+            self._add(title, functools.partial(fir, order=1, **self._options(delays)))
 
     def output_error_models(self, patience: int) -> None:
         """Add output-error models of rising order, until `patience` in turn have gained nothing."""

@@ -19,7 +19,9 @@ Triples: TypeAlias = OrderedDict[str, tuple[float, ...]]
 
 
 def _triples(names: Sequence[str], found: Single, least: Any = -np.inf) -> Triples:
-    ends = np.array([found.estimate, np.maximum(found.lower, least), found.upper]).T.tolist()
+    lower = np.nan_to_num(np.minimum(found.lower, found.estimate), nan=-np.inf, neginf=-np.inf)
+    upper = np.nan_to_num(np.maximum(found.upper, found.estimate), nan=np.inf, posinf=np.inf)
+    ends = np.array([found.estimate, np.maximum(lower, least), upper]).T.tolist()
     return OrderedDict(zip(names, map(tuple, ends)))
 
 
@@ -55,7 +57,8 @@ def _poles(uncertainty: Uncertainty, model: Model, which: int, name: str) -> Tri
         ("damping", pairs),
     ]
     names = [f"{kind} {k + 1} of {name}" for kind, among in kinds for k in range(len(among))]
-    return _triples(names, uncertainty.single(quantities)) if names else OrderedDict()
+    least = [0 if name.startswith(("time", "natural")) else -np.inf for name in names]
+    return _triples(names, uncertainty.single(quantities), least) if names else OrderedDict()
 
 
 def _rise_time(uncertainty: Uncertainty, model: Model, which: int, name: str) -> Triples:

@@ -15,7 +15,7 @@ from jaxsps._backend.progress import working
 from jaxsps._backend.types import Array
 from jaxsps.data.record import Record, read_record
 from jaxsps.methods.pair_test import PAIRS
-from jaxsps.models.base import Guarantee, Model
+from jaxsps.models.base import Guarantee
 from jaxsps.models.closed_loop import explained_input
 from jaxsps.models.design import DependentColumns
 from jaxsps.models.process import in_closed_loop, moving_inputs, require_input_change
@@ -24,7 +24,7 @@ from jaxsps.report.assembly import Allowance, report_of, singles_of
 from jaxsps.report.candidates import FIT_POINTS, Candidate, Shortlist
 from jaxsps.report.examination import Examination, examine
 from jaxsps.report.excitation import STUCK
-from jaxsps.report.findings import Code, Finding
+from jaxsps.report.findings import Code, Finding, Verdict
 from jaxsps.report.report import Report, Reports
 from jaxsps.report.uncertainty import uncertainty_of
 
@@ -34,6 +34,12 @@ _TOLERANCE = 0.03  # No real plant has a simple model, so a misfit below this sh
 _MOST_EXAMINED = 8
 _POOR_FIT = 60
 _WILDEST = 20  # A gain that moves the output by this many times its range is extrapolation.
+
+_OPEN_GAIN = Finding(
+    "No stable model bounds the gains. Move each input by itself and record until the output "
+    "settles; or, if the plant is unstable, fit an ARX model.",
+    Code.UNBOUNDED,
+)
 
 
 class Assessed(NamedTuple):
@@ -116,12 +122,8 @@ class _Choice:
         ranked, own = self.shortlist.ranked()[:_MOST_EXAMINED], chosen.candidate
         limit = next((score for score, one in ranked if one is own), -np.inf) + _RIVAL
         close = (one for score, one in ranked if score <= limit and one is not own)
-        found = (self.assessed(x) for x in close if _integrates(x.model) == _integrates(own.model))
+        found = (self.assessed(x) for x in close if x.integrates == own.integrates)
         return [one for one in found if one and one.passes]
-
-
-def _integrates(model: Model) -> bool:
-    return any(path.integrating for path in getattr(model.dynamics, "paths", ()))
 
 
 def _beside(own: np.ndarray, rival: np.ndarray) -> np.ndarray:
@@ -171,6 +173,7 @@ def _identified(
     shortlist = Shortlist(explained_input(record) if closed else record, at_rest, tell)
     choice = _Choice(shortlist, key, confidence)
     shortlist.process_models()
+    shortlist.gain_models()
     shortlist.output_error_models(patience=1)
     chosen = choice.first_passing()
     if not chosen or chosen.disagrees or chosen.candidate.fit < _POOR_FIT:
@@ -198,7 +201,10 @@ def _identified(
         [_beside(chosen.gains, one.gains) for one in rivals],
         _notes(chosen, rivals, len(shortlist.candidates), idle),
     )
-    return report_of(found, key, confidence, None, allowance)
+    report = report_of(found, key, confidence, None, allowance)
+    if report.trusted and not chosen.bounded:
+        return dataclasses.replace(report, verdict=Verdict.INCONCLUSIVE, reason=_OPEN_GAIN)
+    return report
 
 
 @public

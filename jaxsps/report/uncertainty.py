@@ -60,6 +60,7 @@ class Uncertainty:
         function: Function,
         extended: Callable[[Extension, Any], Any] | None = None,
         together: bool = False,
+        levels: Any = False,
     ) -> Single:
         """The intervals of a function from θ, shape (count, d), to quantities, shape (count, k).
 
@@ -67,6 +68,7 @@ class Uncertainty:
             extended: the quantities with an extension's own columns, given them without. By
                 default only a trend, drift or constants widen the intervals.
             together: widen all the quantities if any needs it, as for the points of a curve.
+            levels: which quantities are offsets. Drift too weak to move the rest still widens them.
         """
         halves = to_host(self.halves)
         theta, d = halves.estimate, len(halves.estimate)
@@ -98,8 +100,9 @@ class Uncertainty:
                 moved = ~(np.abs(np.median(values, axis=(0, 1)) - estimate) <= near)
                 moved |= together and moved.mean() > 0.2
                 ends = between_halves(values, self.q)
-                lower = np.where(moved | extension.always, np.minimum(lower, ends.lower), lower)
-                upper = np.where(moved | extension.always, np.maximum(upper, ends.upper), upper)
+                wide = moved | extension.always | (levels & (not extension.gains.any()))
+                lower = np.where(wide, np.minimum(lower, ends.lower), lower)
+                upper = np.where(wide, np.maximum(upper, ends.upper), upper)
                 for which in np.flatnonzero(moved):
                     widened[which].add(extension.code)
         rounding = (

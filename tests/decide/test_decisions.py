@@ -96,3 +96,16 @@ def test_changes_are_found_and_false_alarms_are_rare():
 def test_models_of_different_structure_are_refused():
     with pytest.raises(InputError, match="same structure"):
         jaxsps.detect_change(jaxsps.fir(*record(), 1), jaxsps.fir(*record(), 2), key=0)
+
+
+def test_a_gain_is_not_compared_with_a_slope_or_a_stuck_sensor():
+    u, y = record(b=(0, 0.2), a=(1, -0.8), noise=0.02)
+    with pytest.raises(InputError, match="any integrator"):
+        jaxsps.detect_change(jaxsps.process(u, y), jaxsps.process(u, y, integrating=True), key=0)
+    with pytest.raises(InputError, match="never changes"):
+        jaxsps.detect_change(jaxsps.fir(u, y, 2), jaxsps.fir(u, 0 * y, 2), key=0)
+
+
+def test_an_improper_controller_is_refused():
+    with pytest.raises(InputError, match="add a filter"):
+        jaxsps.margins(report_on("fir"), control.tf([1, 1, 0.1], [1, 0]))

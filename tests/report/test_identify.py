@@ -91,3 +91,37 @@ def test_published_records(record, least_fit):
     assert (
         report.trusted and report.fit > least_fit and np.isfinite(report.single["gain of u"]).all()
     )
+
+
+def awkward():
+    rng = np.random.default_rng(7)
+    return np.repeat(rng.choice([-1.0, 1.0], 21), 20)[:400], rng.normal(size=400)
+
+
+def test_a_step_test_that_ends_too_soon_keeps_the_sign_of_the_gain():
+    u = 1.0 * (np.arange(400) >= 30)
+    report = jaxsps.identify(u, lfilter([0, 0.001], [1, -0.999], u) + 0.02 * awkward()[1], key=0)
+    assert report.single["gain of u"][0] > 0
+
+
+@pytest.mark.slow
+def test_pure_noise_seldom_gets_a_path():
+    records = (
+        (held(rng, 15, 400), rng.normal(size=400)) for rng in map(np.random.default_rng, range(12))
+    )
+    assert sum(jaxsps.identify(*one, key=0).paths["u"] for one in records) <= 2
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_a_plain_gain_is_reported_as_one(noise):
+    u, errors = awkward()
+    report = jaxsps.identify(u, -3 * u + noise * errors, key=0)
+    assert report.trusted and report.names == ("u[t]", "offset")
+    assert holds(report, "gain of u", -3) and report.estimate[0] == pytest.approx(-3, abs=0.02)
+
+
+@pytest.mark.slow
+def test_an_unstable_plant_is_not_trusted():
+    u, errors = awkward()
+    report = jaxsps.identify(u, lfilter([0, 0.1], [1, -1.01], u) + 0.05 * errors, key=0)
+    assert not report.trusted
