@@ -123,7 +123,7 @@ def require_room(job: str, model: Model, more_columns: int = 0, m: int = 0) -> N
     n, columns = len(model.rows), len(model.names) + more_columns
     columns += len(linear.extra_names) if (linear := model.regression()) else 0
     require_memory(
-        n * (160 + 64 * columns) + 64 * m * columns**2,
+        n * (320 + 64 * columns) + 64 * m * columns**2,
         f"{job} of {n:,} rows and {len(model.names):,} parameters",
         "use fewer rows or parameters",
         on_host=True,
