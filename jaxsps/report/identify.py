@@ -33,6 +33,7 @@ _RIVAL = 6.0  # A candidate whose BIC is within this of the chosen one's could b
 _TOLERANCE = 0.03  # No real plant has a simple model, so a misfit below this share is let pass.
 _MOST_EXAMINED = 8
 _POOR_FIT = 60
+_FAR_BETTER = 10  # In points of fit.
 _WILDEST = 20  # A gain that moves the output by this many times its range is extrapolation.
 
 _OPEN_GAIN = Finding(
@@ -98,17 +99,11 @@ class _Choice:
         return bool(np.all(np.abs(gains) * u < _WILDEST * y))
 
     def first_passing(self) -> Assessed | None:
-        """The best by BIC that passes. If its two fits disagree, a closer one may follow."""
-        chosen = None
+        """The best by BIC that passes, unless a later one simulates the record far better."""
+        chosen, needed = None, -np.inf
         for _, one in self.shortlist.ranked()[: _MOST_EXAMINED * 2]:
-            if chosen and not chosen.disagrees:
-                break
-            if (
-                (chosen is None or one.fit > chosen.candidate.fit + FIT_POINTS)
-                and (found := self.assessed(one))
-                and found.passes
-            ):
-                chosen = found
+            if one.fit > needed and (found := self.assessed(one)) and found.passes:
+                chosen, needed = found, one.fit + (FIT_POINTS if found.disagrees else _FAR_BETTER)
         return chosen
 
     def best_fitting(self) -> Assessed | None:
