@@ -185,7 +185,8 @@ class Report(Printed):
         if not self.trusted:
             return "none. These intervals (marked !) are not to be trusted."
         if self.diagnostics.whiteness_after < LEVEL and not self.diagnostics.weighted:
-            return f"in doubt: {level} needs independent noise, and the residuals are correlated."
+            doubt = f"in doubt: {level} needs independent noise, and the residuals are correlated."
+            return doubt + " The joint intervals are not bounds." * (not self.bounds)
         single, joint = (
             f"{'about' if one == Guarantee.APPROXIMATE else one} {level}"
             for one in (self.single_guarantee, self.guarantee)

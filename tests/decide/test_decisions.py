@@ -29,6 +29,7 @@ def test_validation_simulates_the_estimate():
     assert found.fit == pytest.approx(100 * (1 - ratio))
 
 
+@pytest.mark.slow
 def test_validation_fits_the_state_of_a_running_plant():
     u = np.random.default_rng(0).normal(size=900)
     y = lfilter([0, 0.1], [1, -0.97], u) + 1e-3 * np.random.default_rng(1).normal(size=900)

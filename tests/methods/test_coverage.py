@@ -184,6 +184,7 @@ def test_the_papers_section_6():
         assert found.decided.all() and least <= np.sum(~found.detected) <= most
 
 
+@pytest.mark.slow
 def test_the_bilinear_example():
     def trial(key):
         model = jaxsps.arx(*jaxsps.systems.bilinear(key, 50), 1, 1, delay=0, at_rest=True)

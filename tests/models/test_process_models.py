@@ -38,6 +38,7 @@ def test_the_plant_is_recovered_from_a_clean_record(options, theta, system):
 
 
 @pytest.mark.parametrize("options, theta, system", PLANTS)
+@pytest.mark.slow
 def test_both_exports_respond_as_the_plant_does(options, theta, system):
     import control
 

@@ -207,6 +207,7 @@ def test_a_model_with_another_pole_is_refused():
         jaxsps.static_gain(jaxsps.sps(fast, key=0), slow)
 
 
+@pytest.mark.slow
 def test_a_step_band_has_the_gradient_of_finite_differences():
     u, y = record()
 

@@ -67,6 +67,7 @@ def test_certificates_agree_with_a_convex_solver():
     assert searched == 25
 
 
+@pytest.mark.slow
 def test_the_traced_verdict_is_the_same():
     models = [near_threshold(seed, 5, 60) for seed in range(40)]
 

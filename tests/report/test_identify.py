@@ -41,6 +41,7 @@ def test_a_step_in_the_first_or_second_row(first):
     )
 
 
+@pytest.mark.slow
 def test_two_resonances_need_more_than_a_process_model():
     rng = np.random.default_rng(0)
     u, poles = rng.normal(size=600), 0.96 * np.exp(1j * np.array([0.3, -0.3, 1.1, -1.1]))
