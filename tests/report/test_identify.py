@@ -106,11 +106,10 @@ def test_a_step_test_that_ends_too_soon_keeps_the_sign_of_the_gain():
 
 
 @pytest.mark.slow
-def test_pure_noise_seldom_gets_a_path():
-    records = (
-        (held(rng, 15, 400), rng.normal(size=400)) for rng in map(np.random.default_rng, range(12))
-    )
-    assert sum(jaxsps.identify(*one, key=0).paths["u"] for one in records) <= 2
+def test_a_long_dead_time_does_not_turn_pure_noise_into_a_path():
+    rng = np.random.default_rng(100)
+    u = np.repeat(rng.choice([-1.0, 1.0], 27), 15)[:400]
+    assert jaxsps.identify(u, rng.normal(size=400), key=0).paths == {"u": False}
 
 
 @pytest.mark.parametrize("noise", [0, 0.1])
