@@ -217,3 +217,11 @@ def test_identify_reads_the_time_and_writes_a_page_in_which_names_stay_text(plan
 def test_fit_reaches_every_family(plant, family):
     found = as_json("fit", plant, f"--input <b> --output y {family}")
     assert found["gains"]["<b>"][0] == pytest.approx(2, abs=0.15)
+
+
+@pytest.mark.slow
+def test_a_small_first_term_moves_the_delay_that_is_found():
+    found = as_json(
+        "order", data_file("dryer.dat"), "--input 1 --output 2 --max-order 30 --find-delay"
+    )
+    assert found["delay"] == 2 and found["trusted"] and found["order"] > 10
