@@ -66,7 +66,7 @@ def _holds(report: jaxsps.Report, name: str, truth: float) -> float:
     return report.single[name][1] <= truth <= report.single[name][2]
 
 
-def identification(records: int = RECORDS, cases: slice = slice(None)) -> None:
+def identification() -> None:
     """One row for each plant and disturbance, from step tests and as many random inputs."""
     header(
         "Plant; noise",
@@ -76,9 +76,9 @@ def identification(records: int = RECORDS, cases: slice = slice(None)) -> None:
         "One lag: K, τ, L held by `process`",
         "by curve_fit",
     )
-    for case in list(itertools.product(PLANTS, DISTURBANCES))[cases]:
+    for case in itertools.product(PLANTS, DISTURBANCES):
         found, held_by_process = [], []
-        for signal, seed in itertools.product(("step", "random"), range(10_000, 10_000 + records)):
+        for signal, seed in itertools.product(("step", "random"), range(10_000, 10_000 + RECORDS)):
             record = simulated(np.random.default_rng(seed), case[0], signal, case[1])
             report = jaxsps.identify(record.u, record.y, key=seed)
             wrong = report.trusted and not _holds(report, _NAMES[0], record.truth[0])

@@ -58,10 +58,9 @@ def validate(report: Report, u: Any, y: Any, *, gaps: str = "error") -> Validati
     inputs = matched_inputs("u", record, dynamics.inputs, report.model.timebase)
     outputs = np.asarray(record.y.values[:, 0])
     simulated = simulate_record(report.model, report.estimate, inputs, outputs, record.y.lengths)
-    if not np.isfinite(outputs + np.where(np.isnan(simulated), np.nan, 0)).any():
+    compared = np.where(np.isnan(simulated), np.nan, outputs)
+    if not np.isfinite(compared).any():
         raise InputError(
             "The record is no longer than the model's delay and lags: use a longer one."
         )
-    return Validation(
-        simulated, percent_fit(np.where(np.isnan(simulated), np.nan, outputs), simulated)
-    )
+    return Validation(simulated, percent_fit(compared, simulated))

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jaxsps._backend.precision import to_host
+from jaxsps._backend.types import Array
 from jaxsps.models.base import Model
 from jaxsps.models.basis_system import system_of
 from jaxsps.models.process_system import Channel, ProcessDynamics
@@ -61,13 +62,17 @@ def _poles(uncertainty: Uncertainty, model: Model, which: int, name: str) -> Tri
     return _triples(names, uncertainty.single(quantities), least) if names else OrderedDict()
 
 
+def _settling_step(model: Model, estimate: np.ndarray, which: int) -> Array:
+    """A unit step on one input, for as long as the estimate's response takes to settle."""
+    assert model.dynamics is not None
+    samples = settling_samples(model, estimate, which)
+    return unit_input("step", samples, len(model.dynamics.inputs), which)
+
+
 def _rise_time(uncertainty: Uncertainty, model: Model, which: int, name: str) -> Triples:
     """When the step response first reaches 63% of the gain, between samples by interpolation."""
     system, estimate = to_host(system_of(model.dynamics)), np.asarray(uncertainty.halves.estimate)
-    assert model.dynamics is not None
-    inputs = unit_input(
-        "step", settling_samples(model, estimate, which), len(model.dynamics.inputs), which
-    )
+    inputs = _settling_step(model, estimate, which)
 
     def times(thetas: np.ndarray) -> np.ndarray:
         curves = np.array([system.response(theta, inputs, False) for theta in thetas])
@@ -106,10 +111,7 @@ def beyond_parameters(derived: Triples) -> Triples:
 def acts_in_passing(uncertainty: Uncertainty, model: Model, which: int) -> bool:
     """Whether an input whose gain may be 0 has a step response that is clearly not, at its peak."""
     system, estimate = to_host(system_of(model.dynamics)), np.asarray(uncertainty.halves.estimate)
-    assert model.dynamics is not None
-    inputs = unit_input(
-        "step", settling_samples(model, estimate, which), len(model.dynamics.inputs), which
-    )
+    inputs = _settling_step(model, estimate, which)
     inputs = inputs[: max(model.samples // 10, 10)]
     with np.errstate(all="ignore"):
         peak = np.argmax(np.abs(system.response(estimate, inputs, False))) + 1
