@@ -26,6 +26,7 @@ from jaxsps._backend.types import Array, Count
 
 _LEAST_DEFAULT_M = 100
 _LARGEST_DEFAULT_M = 100_000
+_MOST_WORDS_SELECTED = 7  # Up to here, choosing among random words is faster than gathering them.
 
 # Counters that `jax.random` never reaches: a key that also made the data gives independent signs.
 _SIGN_STREAM, _PERMUTATION_STREAM, _TIE_STREAM = 0x8000_0000, 0xA000_0000, 0xC000_0000
@@ -140,8 +141,10 @@ class SignFlips(Randomisation):
         which = np.arange(self.m, dtype=np.uint64)
         streams = _SIGN_STREAM + np.arange(-(-self.m // 64), dtype=np.uint32)[:, None]
         words = self._words(streams, rows // self.block)[..., None]
-        if len(words) <= 2:
-            repeated = jnp.where(which < 64, words[0], words[-1])
+        if len(words) <= _MOST_WORDS_SELECTED:
+            repeated = words[0]
+            for number in range(1, len(words)):
+                repeated = jnp.where(which < 64 * number, repeated, words[number])
         else:
             repeated = jnp.repeat(words[..., 0].T, 64, axis=1)[:, : self.m]
         masks = (which > 0).astype(np.uint64) << which % 64

@@ -41,16 +41,12 @@ def signed_grams(table: Array, signs: Array) -> Array:
     codes = jnp.sum((signs < 0).astype(jnp.int32) << bits, axis=0, dtype=jnp.int32)
     keys = jnp.sort(codes * rows + jnp.arange(rows, dtype=jnp.int32), stable=False)
     edges = jnp.searchsorted(keys, np.arange(2**shared + 1, dtype=np.int32) * rows)
-    order = keys % rows
+    order, with_zero_row = keys % rows, jnp.pad(table, ((0, 1), (0, 0)))
 
     def members(code: Array, turn: Array) -> Array:
         places = edges[code] + turn * capacity + jnp.arange(capacity)
-        chosen = (
-            jnp.asarray(table)
-            .at[order.at[places].get(mode="clip")]
-            .get(mode="promise_in_bounds", wrap_negative_indices=False)
-        )
-        return jnp.where((places < edges[code + 1])[:, None], chosen, 0)
+        chosen = jnp.where(places < edges[code + 1], order.at[places].get(mode="clip"), rows)
+        return with_zero_row.at[chosen].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     def difference(code: Array) -> Array:
         opposite, sizes = 2**shared - 1 - code, jnp.diff(edges)

@@ -16,7 +16,7 @@ from jaxsps._backend.kernels import kernel
 from jaxsps._backend.least_squares import least_squares
 from jaxsps._backend.linalg import safe_norm, solve
 from jaxsps._backend.moments import column_pairs
-from jaxsps._backend.precision import EPSILON, namespace, on_host_if_eager
+from jaxsps._backend.precision import EPSILON, is_eager, namespace, on_host_if_eager
 from jaxsps._backend.pytree import pytree
 from jaxsps._backend.selection import qth_largest
 from jaxsps._backend.types import Array, Scalar, Theta, Thetas
@@ -33,13 +33,11 @@ Grams: TypeAlias = Float[Array, "2 others left right"]
 
 
 @kernel()
-def _streamed(design: Design, signs: SignFlips) -> tuple[Fit, Array]:
-    fit = fit_design(design._replace(extra=None))
-
+def _streamed(design: Design, signs: SignFlips, fit: Fit) -> Array:
     def window(start: Any, count: int) -> Array:
         return design.whitened(design.window(start, count), fit)
 
-    return fit, signs.moments(window, np.arange(design.tested), np.arange(design.width))
+    return signs.moments(window, np.arange(design.tested), np.arange(design.width))
 
 
 @kernel()
@@ -47,9 +45,8 @@ def _some_signs(signs: SignFlips, start: Any) -> Array:
     return signs.signs(start + jnp.arange(_ROWS_AT_ONCE))
 
 
-def _on_host(design: Design, signs: SignFlips) -> tuple[Fit, Array]:
+def _on_host(design: Design, signs: SignFlips, fit: Fit) -> Array:
     """The same sums with no program to compile for the model's size."""
-    fit = fit_on_host(design._replace(extra=None))
     table, signs = design.whitened(design.table().T, fit), signs.resized(_ROWS_AT_ONCE)
     (left, right), pair = column_pairs(np.arange(design.tested), np.arange(design.width))
     sums = np.zeros((signs.m, len(left)))
@@ -58,7 +55,7 @@ def _on_host(design: Design, signs: SignFlips) -> tuple[Fit, Array]:
         sums += (
             np.asarray(_some_signs(signs, start))[: rows.shape[1]].T @ (rows[left] * rows[right]).T
         )
-    return fit, sums[:, pair]
+    return sums[:, pair]
 
 
 def eliminate(grams: Any, count: int) -> tuple[Any, Any]:
@@ -88,7 +85,8 @@ class Halves:
     Attributes:
         thetas: the fits.
         unwhiten: θ = θ̂ + unwhiten · z.
-        grams: each half's Gram matrix in z, and `singular` whether it may lack a direction.
+        grams: each half's Gram matrix in z, with a tiny ridge.
+        singular: whether it may lack a direction.
         on_extra: the change in each fit for a unit of each extra column.
         reduced: Ψ̃ᵀ[Ψ, y], where Ψ̃ is Ψ less that half's fit of it on the model.
         metric: Ψ̃ᵀΨ̃, with the fit on the instruments if there are any.
@@ -118,7 +116,7 @@ class Halves:
         along = along / xp.maximum(safe_norm(along), 1e-300)
 
         def lacks(grams: Array) -> Array:
-            inverse = solve(grams.mT + _RIDGE * np.eye(len(along)), along)
+            inverse = solve(grams.mT, along)
             return ~(xp.sum(inverse**2, axis=-2) < _SINGULAR**2)
 
         if xp is jnp:
@@ -198,16 +196,19 @@ def fit_halves(model: Regression, signs: SignFlips, compile_above: float = 0) ->
         model = dataclasses.replace(model, instruments=projected)
     on_host = n * (d + s) ** 2 * signs.m < compile_above
     design = model.design(n if on_host else signs.size, extra=True)
-    fit, sums = on_host_if_eager((_on_host if on_host else _streamed)(design, signs))
+    fit = (fit_on_host if is_eager() else fit_design)(design._replace(extra=None))
     model.require_identifiable(fit)
+    sums = on_host_if_eager((_on_host if on_host else _streamed)(design, signs, fit))
 
     xp, whiten = namespace(sums), fit.noise_scale * fit.to_theta
-    both = xp.stack([sums[0] + sums[1:], sums[0] - sums[1:]])
+    ridge = _RIDGE * np.pad(np.eye(d, design.width, design.own.start), ((0, s), (0, 0)))
+    both = np.array([1.0, -1.0])[:, None, None, None] * sums[1:]
+    both += sums[0] + ridge
     grams = both if model.instruments is None else both[..., np.r_[design.own, d : d + s, -1]]
     # A fixed vector in general position shows, in the same solve, which halves are singular.
     probe = np.pad(np.cos(np.arange(d) ** 2 + 0.5) + 0.1, (0, s))[:, None]
     probed = xp.concatenate([grams[..., d:], xp.broadcast_to(probe, (*grams.shape[:-1], 1))], -1)
-    fits = solve(grams[..., :d, :d] + _RIDGE * np.eye(d), probed[..., :d, :])
+    fits = solve(grams[..., :d, :d], probed[..., :d, :])
     reduced = grams[..., d:, d:] - grams[..., d:, :d] @ fits[..., :-1]
     usable = xp.all(xp.abs(fit.scaled_inverse) < WORST_CONDITION)
     return Halves(

@@ -68,7 +68,7 @@ class Candidate:
 
 def _candidate(title: str, model: Model) -> Candidate:
     fitted, tested = model, model.tangent()
-    if not is_exact_fit(tested) and not looks_white(whiteness(tested), len(tested.rows)):
+    if not is_exact_fit(tested) and not looks_white(whiteness(tested), tested):
         fitted, weighting = weighted_fit(model)
         tested = weighted(tested, weighting) if model.regression() else tested
     return Candidate(

@@ -8,16 +8,13 @@ import numpy as np
 from jaxsps._backend.checks import one_of, whole_number
 from jaxsps._backend.precision import public, require_host
 from jaxsps.models.base import Guarantee
-from jaxsps.models.instruments import with_instruments
 from jaxsps.models.lags import fir
-from jaxsps.models.prefilter import linearised, weighted
 from jaxsps.models.regression import Regression
 from jaxsps.models.transients import without_transients
 from jaxsps.perturbations import key_words
 from jaxsps.report.diagnostics import diagnose
-from jaxsps.report.examination import examine, treat_noise
-from jaxsps.report.excitation import explaining_excitation
-from jaxsps.report.scan import Scan, entry_steps, nested_factor, nested_tests, widest_model
+from jaxsps.report.examination import examine
+from jaxsps.report.scan import Scan, entry_steps, nested_factor, nested_tests, treated, widest_model
 
 _SHORT_RESPONSE = 10
 
@@ -50,17 +47,10 @@ def _with_early_lags(late: Regression, early: Regression) -> Regression:
     )
 
 
-def _treated(model: Regression, noise: str) -> Regression:
-    """The model with instruments if it needs them, and weighted if its noise is correlated."""
-    with explaining_excitation(model):
-        weighting = treat_noise(model, noise).weighting
-    return with_instruments(model) if weighting is None else weighted(linearised(model), weighting)
-
-
 def _needed_lags(model: Regression, noise: str) -> int:
     """How many lags from 0 the response needs: AIC's choice, and a margin for its fading tail."""
     assert model.dynamics is not None
-    fitted, most = _treated(model, noise), model.dynamics.nb[0]
+    fitted, most = treated(model, noise), model.dynamics.nb[0]
     steps = entry_steps(model, [], range(1, most + 1))
     left = np.cumsum(nested_factor(fitted, steps)[::-1, -1] ** 2)[::-1]
     sizes = np.array([np.sum(steps <= lags) for lags in range(2, most + 1)])
@@ -137,7 +127,7 @@ def select_delay(
         nb = longest + kept if order is not None else _needed_lags(build(longest + kept, 0), noise)
         widest, longest = build(nb, 0), min(longest, nb - 1)
         steps = entry_steps(widest, [], [max(longest + 1 - lag, 1) for lag in range(nb)])
-    found = nested_tests(_treated(widest, noise), steps, key, confidence, m)
+    found = nested_tests(treated(widest, noise), steps, key, confidence, m)
     found["p_values"] = np.append(1.0, found["p_values"][-2::-1])
     found["rejected"] = np.append(False, found["rejected"][-2::-1])
     if order is None and model != "laguerre":

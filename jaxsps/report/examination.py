@@ -32,7 +32,7 @@ from jaxsps.report.findings import Code, Finding, Verdict
 from jaxsps.report.groups import Group, column_groups
 from jaxsps.report.scores import Extension, Score, score_groups
 from jaxsps.report.sensor import coarse_step
-from jaxsps.report.whiteness import looks_white, strongest_lag, whiteness
+from jaxsps.report.whiteness import looks_white, may_hide_drift, strongest_lag, whiteness
 
 _FEWEST_PERTURBATIONS = 400
 _FAR_LAG_SHARE = 0.5
@@ -154,10 +154,10 @@ def treat_noise(model: Model, noise: str, mixed: bool = False) -> Treated:
     ):
         # Under white noise an ARX model's past signals are their own best instruments.
         own = dataclasses.replace(linear, instruments=linear.regressors)
-        if looks_white(white := whiteness(own), len(own.rows)):
+        if looks_white(white := whiteness(own), own):
             return Treated(source, own, None, white)
     white = whiteness(linear)
-    if not asked and (noise == "independent" or looks_white(white, len(linear.rows))):
+    if not asked and (noise == "independent" or looks_white(white, linear)):
         return Treated(source, linear, None, white)
     source, weighting = weighted_fit(source)
     return Treated(source, linearised(source), weighting, white)
@@ -251,7 +251,8 @@ def examine(
 
     measured = np.asarray(source.simulated(halves.estimate)[0])
     step = coarse_step(measured, plain) if source.dynamics else 0.0
-    scores, extensions = score_groups(halves, groups, weighting is not None)
+    drifting = weighting is not None or (noise == "auto" and may_hide_drift(white, linear))
+    scores, extensions = score_groups(halves, groups, drifting)
     if inputs and errors.any() and not step:
         scores.append(_far_lag(source, linear, errors, weighting, tolerance))
     # A fault is excused if rounding could make it, or if it is within the tolerance.

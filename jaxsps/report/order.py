@@ -1,8 +1,8 @@
 """Choose the order of a model."""
 
-import functools
-from collections.abc import Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,16 +11,15 @@ from jaxsps._backend.precision import public, require_host
 from jaxsps.data.record import read_record
 from jaxsps.methods.pair_test import PAIRS
 from jaxsps.models.base import Guarantee
-from jaxsps.models.instruments import with_instruments
 from jaxsps.models.regression import Regression
 from jaxsps.perturbations import key_words, rejected_ranks
 from jaxsps.report.diagnostics import describe_noise, diagnose
 from jaxsps.report.examination import Examination, examine
 from jaxsps.report.findings import Code
-from jaxsps.report.scan import Scan, entry_steps, nested_factor, nested_tests, widest_model
+from jaxsps.report.scan import Scan, entry_steps, nested_factor, nested_tests, treated, widest_model
 
 _CLEAR = 6.0  # A term of this many standard errors stands clear of the noise.
-_MOST_WORK = 1e8  # Past this many rows times columns squared, a scan stops at its answer.
+_MOST_WORK = 1e8  # In orders times rows times columns squared: about a second of verdicts.
 
 
 class OrderScan(Scan):
@@ -42,11 +41,64 @@ def _fades(found: Examination) -> bool:
     return not form.na and any(seen and sizes[end] < _CLEAR for seen, end in zip(clear, ends))
 
 
-def _identifiable_poles(model: Regression, steps: np.ndarray) -> int:
-    """The highest step with independent columns. Noise-free data end it at the true order."""
-    factor = nested_factor(model, steps)[: len(steps), :-1]
+def _steps(widest: Regression, top: int) -> np.ndarray:
+    return entry_steps(widest, range(1, top + 1), range(1, top + 1))
+
+
+def _identifiable_poles(widest: Regression, top: int) -> int:
+    """The highest order with independent columns. Noise-free data end it at the true order."""
+    steps = _steps(widest, top)
+    factor = nested_factor(widest, steps)[: len(steps), :-1]
     dependent = np.abs(np.diag(factor)) < 1e-10 * np.linalg.norm(factor, axis=0)
-    return max(1, int(np.min(np.sort(steps)[dependent], initial=steps.max() + 1)) - 1)
+    return max(1, int(np.min(np.sort(steps)[dependent], initial=top + 1)) - 1)
+
+
+class _Outcome(NamedTuple):
+    p_value: float
+    trusted: bool
+    faults: set[Code]
+
+
+@dataclasses.dataclass
+class _Verdicts:
+    """Examines orders as they are needed. Only the last that passed is kept whole."""
+
+    examine: Callable[[int], Examination]
+    done: dict[int, _Outcome] = dataclasses.field(default_factory=dict)
+    kept: tuple[int, Examination] | None = None
+
+    def of(self, order: int) -> Examination:
+        if self.kept and self.kept[0] == order:
+            return self.kept[1]
+        found = self.examine(order)
+        codes = {fault.code for fault in found.faults}
+        self.done[order] = _Outcome(found.p_value or 1.0, found.trusted, codes)
+        if found.trusted or not (self.kept and self.kept[1].trusted):
+            self.kept = order, found
+        return found
+
+    def passes(self, order: int) -> bool:
+        return (self.done.get(order) or self.of(order)).trusted
+
+
+def _recommended(
+    verdicts: _Verdicts, shortest: int | None, top: int
+) -> tuple[int | None, tuple[str, ...]]:
+    """The order to use, given the shortest that passes, and any note on the choice."""
+    if shortest is None:
+        # A delay that is too long rejects every order, and is no fault of theirs.
+        done = sorted(verdicts.done.items())
+        late = (k for k, one in done if one.faults - {Code.NOISY_INPUT} == {Code.EARLIER_LAGS})
+        chosen = next(late, None)
+        return chosen, ("Raise the maximum order, or check the delay.",) * (chosen is None)
+    if not _fades(verdicts.of(shortest)):
+        return shortest, ()
+    chosen = next(filter(verdicts.passes, range(min(2 * shortest, top), top + 1)), shortest)
+    note = (
+        f"Order {shortest} passes, but its terms fade into the noise, and it may cut the static "
+        "gain short."
+    )
+    return chosen, (note,) * (chosen > shortest or chosen == top)
 
 
 @public
@@ -71,10 +123,11 @@ def select_order(
 ) -> OrderScan:
     """The shortest order that is not rejected, and that holds the whole gain. It runs on the host.
 
-    Each order gets the verdict that `analyze` gives it with the same key, so the two never
-    disagree. The shortest that passes exceeds the true order with probability at most
-    1 − confidence. Where the response fades into the noise, its unseen terms still add up in the
-    static gain, so the order chosen is then twice as long.
+    Each order gets the verdict that `analyze` gives it with the same key, so the two agree. On a
+    long record one pass of UD-SPS tests all the orders, and only those near the answer get that
+    verdict. Each test rejects the true order with probability at most 1 − confidence. Where the
+    response fades into the noise, its unseen terms still add up in the static gain, so the order
+    chosen is then twice the shortest that passes.
 
     Args:
         model: "fir", "laguerre" (give `pole`), or "arx", where the order is both na and nb.
@@ -94,82 +147,43 @@ def select_order(
     """
     require_host("select_order")
     top, extra = whole_number("max_order", max_order, 1), whole_number("extra", extra, 1)
-    options = {
-        "delay": delay,
-        "extra": extra,
-        "offset": offset,
-        "at_rest": at_rest,
-        "gaps": gaps,
-        "dt": dt,
-    }
-
-    record = read_record(y, {"u": u, "reference": reference}, gaps, dt)
-    u, y, reference, seed = (
-        record["u"],
-        record.y,
-        record.get("reference"),
-        np.asarray(key_words(key)),
-    )
+    one_of("noise", noise, ("auto", "independent"))
+    record, seed = read_record(y, {"u": u, "reference": reference}, gaps, dt), key_words(key)
+    options = {"delay": delay, "extra": extra, "offset": offset, "at_rest": at_rest, "gaps": gaps}
 
     def build(order: int) -> Regression:
-        return widest_model(model, u, y, order, order, pole, reference, **options)
+        signals = record["u"], record.y
+        return widest_model(
+            model, *signals, order, order, pole, record.get("reference"), dt=dt, **options
+        )
 
-    def steps_of(widest: Regression, order: int) -> np.ndarray:
-        return entry_steps(widest, range(1, order + 1), range(1, order + 1))
+    widest = build(top)
+    if model == "arx" and (fewer := _identifiable_poles(widest, top)) < top:
+        widest, top = build(fewer), fewer
+    pairs, orders = rejected_ranks(confidence, None, 2, PAIRS)[0], np.arange(1, top + 1)
+    verdicts = _Verdicts(lambda k: examine(build(k), np.asarray(seed), confidence, noise, pairs))
+    facts: dict[str, Any] = {"p_values": np.ones(top), "rejected": np.zeros(top, bool)}
+    if noise == "independent" or top * len(widest.rows) * len(widest.names) ** 2 > _MOST_WORK:
+        facts = nested_tests(treated(widest, noise), _steps(widest, top), key, confidence, m)
+    else:
+        facts["rejected"] = np.array([not verdicts.passes(k) for k in orders.tolist()])
 
-    one_of("noise", noise, ("auto", "independent"))
-    if model == "arx":
-        top = _identifiable_poles(widest := build(top), steps_of(widest, top))
-    widest, orders, pairs = (
-        build(top),
-        np.arange(1, top + 1),
-        rejected_ranks(confidence, None, 2, PAIRS)[0],
-    )
-    verdicts: dict[int, tuple[float, bool]] = {}
-    codes: dict[int, set[Code]] = {}
-
-    @functools.lru_cache(2)
-    def examined(order: int) -> Examination:
-        found = examine(build(order), seed, confidence, noise, pairs)
-        verdicts[order] = found.p_value or 1.0, found.trusted
-        codes[order] = {fault.code for fault in found.faults}
-        return found
-
-    def first_passing(among: Any) -> int | None:
-        return next((int(order) for order in among if examined(int(order)).trusted), None)
-
-    facts: dict[str, Any] = {}
-    if noise == "independent":
-        facts = nested_tests(with_instruments(widest), steps_of(widest, top), key, confidence, m)
-    shortest = chosen = first_passing(orders[~facts["rejected"]] if facts else orders)
-    notes: tuple[str, ...] = ("Raise the maximum order, or check the delay.",)
-    if shortest and _fades(examined(shortest)):
-        chosen = first_passing(range(min(2 * shortest, top), top + 1)) or shortest
-    if not shortest:
-        # A delay that is too long rejects every order, and is no fault of theirs.
-        late = (k for k in codes if codes[k] - {Code.NOISY_INPUT} == {Code.EARLIER_LAGS})
-        chosen = next(late, None)
-        notes = () if chosen else notes
-    found = examined(chosen or top)
-    if shortest and chosen:
-        notes = (
-            f"Order {shortest} passes, but its terms fade into the noise, and it may cut the "
-            "static gain short.",
-        ) * (chosen > shortest or (_fades(found) and chosen == top))
-    diagnostics = diagnose(found)
-    if not facts:
-        if len(widest.rows) * len(widest.names) ** 2 > _MOST_WORK:
-            orders = orders[: chosen or top]
-        for order in set(orders.tolist()) - set(verdicts):
-            examined(order)
-        p_values, passed = np.transpose([verdicts[order] for order in orders.tolist()])
-        facts = {
-            "p_values": p_values,
-            "rejected": passed == 0,
-            "confidence": float(confidence),
-            "guarantee": found.tested.guarantee.weakened(Guarantee.AT_LEAST),
-            "rows": len(found.tested.rows),
-            "noise": describe_noise(found.weighted),
-        }
-    notes = (*diagnostics.doubts, *diagnostics.notes, *notes)
+    shortest = next(filter(verdicts.passes, orders[~facts["rejected"]].tolist()), None)
+    if noise == "auto":
+        # UD-SPS only says where to look: the verdicts settle the first order that passes.
+        while (below := shortest - 1 if shortest else top) and verdicts.passes(below):
+            shortest = below
+    chosen, notes = _recommended(verdicts, shortest, top)
+    found = verdicts.of(chosen or top)
+    if noise == "auto":
+        for order, examined in verdicts.done.items():
+            facts["p_values"][order - 1] = examined.p_value
+            facts["rejected"][order - 1] = not examined.trusted
+        facts.update(
+            confidence=float(confidence),
+            guarantee=found.tested.guarantee.weakened(Guarantee.AT_LEAST),
+            rows=len(found.tested.rows),
+            noise=describe_noise(found.weighted),
+        )
+    notes = (*found.faults, *diagnose(found).notes, *notes)
     return OrderScan("order", orders, chosen=chosen, trusted=found.trusted, notes=notes, **facts)

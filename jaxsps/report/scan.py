@@ -14,10 +14,12 @@ from jaxsps._backend.linalg import unit_columns
 from jaxsps.methods.draw import draw
 from jaxsps.models.base import Guarantee
 from jaxsps.models.bases import laguerre
+from jaxsps.models.instruments import with_instruments
 from jaxsps.models.lags import arx
-from jaxsps.models.prefilter import require_room
+from jaxsps.models.prefilter import linearised, require_room, weighted
 from jaxsps.models.regression import Regression
 from jaxsps.report.diagnostics import describe_noise
+from jaxsps.report.examination import treat_noise
 from jaxsps.report.excitation import explaining_excitation
 from jaxsps.report.text import Printed, Sheet
 from jaxsps.sets.quadric.nested import nested_depths
@@ -100,6 +102,13 @@ def widest_model(
         raise InputError(f"y has {len(widest)} outputs: scan one at a time.")
     require_room("A scan", widest)
     return widest
+
+
+def treated(model: Regression, noise: str) -> Regression:
+    """The model with instruments if it needs them, and weighted if its noise is correlated."""
+    with explaining_excitation(model):
+        weighting = treat_noise(model, noise).weighting
+    return with_instruments(model) if weighting is None else weighted(linearised(model), weighting)
 
 
 def entry_steps(model: Regression, outputs: Sequence[int], terms: Sequence[int]) -> np.ndarray:

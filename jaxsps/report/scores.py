@@ -42,9 +42,13 @@ class Extension(NamedTuple):
 
 
 def score_groups(
-    halves: Halves, groups: Sequence[Group], weighted: bool
+    halves: Halves, groups: Sequence[Group], drifting: bool
 ) -> tuple[list[Score], list[Extension]]:
-    """Test the groups whose columns, in turn, are the extra columns of the halves."""
+    """Test the groups whose columns, in turn, are the extra columns of the halves.
+
+    Args:
+        drifting: always allow for a trend, since this record's noise could hide one.
+    """
     if not groups:
         return [], []
     edges = np.cumsum([0, *(group.columns.shape[1] for group in groups)])
@@ -59,8 +63,7 @@ def score_groups(
             # A trend can pass for a slow response, and the reverse: a fault must show beside it.
             tests.append((trend + where, float(halves.p_value(where, trend))))
         scores.append(Score(group.finding, group.share, max(p_value for _, p_value in tests)))
-        # Weights hide a trend among the noise, so beside them one is always allowed for.
-        always = weighted and code == Code.TREND
+        always = drifting and code == Code.TREND
         # The columns for a noisy input can be close to the model's own, and mend nothing.
         suspect = 0 if code == Code.NOISY_INPUT else _SUSPECT if group.share else _SUSPECT_DRIFT
         suspects = [added for added, p_value in tests if always or p_value <= suspect]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxsps._backend.linalg import unit_columns
+from jaxsps.models.base import Model
 from jaxsps.models.prefilter import cosine_fit
 from jaxsps.models.regression import Regression
 
@@ -58,9 +59,23 @@ def whiteness(model: Regression) -> float:
     return min(1.0, float(len(levels) * min(levels)))
 
 
-def looks_white(p_value: float, rows: int) -> bool:
-    """Whether to treat the noise as independent. A short record hides much, so must show more."""
-    return p_value > min(max(20 / rows, 0.03), 0.6)
+def _doubt(model: Model) -> float:
+    """How much correlation a record could hide: more if it is short, or its input moves seldom."""
+    rows = len(model.rows)
+    if model.inputs is not None:
+        changes = np.count_nonzero(np.diff(model.inputs, axis=0).any(axis=1))
+        rows = min(rows, 60 + 20 * int(changes))
+    return 20 / rows
+
+
+def looks_white(p_value: float, model: Model) -> bool:
+    """Whether to treat the noise as independent."""
+    return p_value > min(max(_doubt(model), 0.03), 0.6)
+
+
+def may_hide_drift(p_value: float, model: Model) -> bool:
+    """Whether the record is too short, or passed too narrowly, to rule out a weak drift."""
+    return p_value <= 60 / len(model.rows)
 
 
 def symmetry(errors: np.ndarray) -> tuple[float, float]:
