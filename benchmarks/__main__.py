@@ -10,11 +10,12 @@ from threadpoolctl import threadpool_info
 
 from benchmarks import scale, speed
 from benchmarks.functions import functions
+from benchmarks.gpu import gpu
 from benchmarks.harness import header
 from benchmarks.honesty import honesty
 from benchmarks.identification import identification
 
-_NAMED = {"functions": functions, "honesty": honesty, "identification": identification}
+_NAMED = {"functions": functions, "gpu": gpu, "honesty": honesty, "identification": identification}
 
 
 def _blas() -> str:

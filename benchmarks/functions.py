@@ -38,6 +38,7 @@ def _models(u: np.ndarray, y: np.ndarray, d: int) -> list[Job]:
         ("laguerre", lambda y: jaxsps.laguerre(u, y, d, 0.3), y),
         ("kautz", lambda y: jaxsps.kautz(u, y, d, 0.3 + 0.1j), y),
         ("polynomial", lambda y: jaxsps.polynomial(u, y, nb=d - 1, nf=1), y),
+        ("process", lambda y: jaxsps.process(u, y, at_rest=True), y),
         ("custom", own, y),
     ]
 
@@ -54,6 +55,8 @@ def _methods(fir: jaxsps.Model, arx: jaxsps.Model) -> list[Job]:
         ("spcr", lambda m: jaxsps.spcr(m, **lags), arx),
         ("lscr", lambda m: jaxsps.lscr(m, **lags), arx),
         ("rank_test", lambda m: jaxsps.rank_test(m, lambda w, _: w.sum(), key=0), fir),
+        ("single_intervals", lambda m: jaxsps.single_intervals(m, key=0), fir),
+        ("extra_p_value", lambda m: jaxsps.extra_p_value(m, key=0), fir),
         ("f_ellipsoid", jaxsps.f_ellipsoid, fir),
     ]
 
@@ -95,6 +98,7 @@ def _answers(fir: jaxsps.Model, arx: jaxsps.Model, u: np.ndarray) -> list[Job]:
 def _jobs(n: int, d: int) -> list[Job]:
     u, y = _record(n)
     fir, arx = jaxsps.fir(u, y, d), jaxsps.arx(u, y, 1, d - 1)
+    report = jaxsps.analyze(fir, key=0)
     return [
         *_models(u, y, d),
         *_methods(fir, arx),
@@ -102,6 +106,10 @@ def _jobs(n: int, d: int) -> list[Job]:
         ("prefilter", lambda _: jaxsps.prefilter(fir), None),
         ("analyze", lambda _: jaxsps.analyze(fir, key=0), None),
         ("analyze, ARX", lambda _: jaxsps.analyze(arx, key=0), None),
+        ("identify", lambda _: jaxsps.identify(u, y, key=0), None),
+        ("validate", lambda _: jaxsps.validate(report, u, y), None),
+        ("margins", lambda _: jaxsps.margins(report, ([0.1], [1, -1])), None),
+        ("detect_change", lambda _: jaxsps.detect_change(fir, fir, key=0), None),
         ("select_order", lambda _: jaxsps.select_order(u, y, max_order=d, key=0), None),
         ("select_delay", lambda _: jaxsps.select_delay(u, y, key=0), None),
     ]

@@ -10,7 +10,7 @@ import jaxsps
 from benchmarks.cases import RIGHT, WRONG, Random, Trial
 from benchmarks.harness import header, row
 
-RECORDS = 200
+RECORDS, RECORDS_NEAR_GOAL = 200, 1500
 
 
 class Outcome(NamedTuple):
@@ -85,7 +85,7 @@ def outcome(
 
 def honesty() -> None:
     """The table, for right models and then for wrong ones."""
-    for title, cases in [("A right model", RIGHT), ("A wrong model", WRONG)]:
+    for title, cases, goal in [("A right model", RIGHT, 0.06), ("A wrong model", WRONG, 0.1)]:
         header(
             title,
             "Trusted",
@@ -97,6 +97,8 @@ def honesty() -> None:
         )
         for name, case in cases.items():
             found = outcome(case, first_seed=10_000)
+            if max(found.single, found.joint) > goal - 0.01:
+                found, name = outcome(case, RECORDS_NEAR_GOAL, 10_000), name + " †"
             shares = (f"{share:.1%}" for share in (found.trusted, found.single, found.joint))
             row(
                 name,

@@ -130,8 +130,9 @@ def start() -> None:
         ("first `analyze`", "jaxsps.analyze(jaxsps.fir(u, y, 5, offset=True), key=0)"),
         ("first `analyze` for ARX", "jaxsps.analyze(jaxsps.arx(u, y, 1, 2, offset=True), key=0)"),
     ]:
-        time = _measure(_RECORD.format(1000), job)[0]
-        row(f"{name}, after the import", seconds(time), "", f"3 s{', missed' * (time > 3)}")
+        time = min(_measure(_RECORD.format(1000), job)[0] for _ in range(3))
+        verdict = f"1.5×{', missed' * (time > 1.5 * reference)}"
+        row(f"{name}, after the import", seconds(time), f"{time / reference:.2f}×", verdict)
 
 
 JOBS = [memory, start, growth]

@@ -27,7 +27,7 @@ def around(region: jaxsps.Region, count: int) -> np.ndarray:
 
 
 def _nearly_equal(ours: Any, theirs: Any) -> bool:
-    theirs = np.asarray(theirs.get() if hasattr(theirs, "get") else theirs).ravel()
+    theirs = np.ravel(theirs)
     return np.mean(np.asarray(ours).ravel()[: len(theirs)] != theirs) < 1e-3
 
 
@@ -41,21 +41,15 @@ def _setting(n: int, d: int) -> tuple[jaxsps.Region, quadric.Forms, tuple]:
 def _tuned(
     forms: quadric.Forms, thetas: np.ndarray, target: float, scale: float = 1
 ) -> list[Baseline]:
-    """NumPy at the chunk size that suits it best here, and on a GPU CuPy too."""
+    """NumPy at the chunk size that suits it best here."""
     few = thetas[: 2**15]
     chunk = min(
         (256, 512, 1024, 2048, 4096),
         key=lambda size: best_of_three(lambda: quadric.tuned_ranks(forms, few, size)),
     )
-    found = [
+    return [
         Baseline("tuned NumPy", lambda: quadric.tuned_ranks(forms, thetas, chunk), target, scale)
     ]
-
-    def with_cupy() -> Any:
-        cupy = importlib.import_module("cupy")
-        return quadric.tuned_ranks(forms, cupy.asarray(thetas), min(len(thetas), 2**20), cupy).get()
-
-    return found + [Baseline("CuPy", with_cupy, None, scale)] * (jax.default_backend() == "gpu")
 
 
 def _numba(name: str, forms: quadric.Forms, *candidates: np.ndarray) -> np.ndarray:
@@ -96,7 +90,7 @@ def _scattered(n: int, d: int, count: int, target: float) -> None:
                 None,
                 count / 1024,
             ),
-            Baseline("Numba, d = 2", lambda: _numba("scattered_ranks", forms, thetas), 2),
+            Baseline("Numba, d = 2", lambda: _numba("scattered_ranks", forms, thetas), 1),
         ]
     compare(
         f"{count:,} candidates, d = {d}",
@@ -104,6 +98,13 @@ def _scattered(n: int, d: int, count: int, target: float) -> None:
         *baselines,
         agree=_nearly_equal,
     )
+    if d <= 8:
+        compare(
+            f"the same, `contains`, d = {d}",
+            lambda: jaxsps.contains(region, thetas),
+            baselines[-1]._replace(target=2 if d == 2 else 4),
+            agree=lambda ours, theirs: _nearly_equal(ours, theirs <= M - Q),
+        )
 
 
 def outer() -> None:

@@ -89,6 +89,10 @@ class Randomisation(abc.ABC):
     def apply(self, drawn: Shaped[Array, "k n"], noise: Array) -> Array:
         """Transform noise, whose axis 0 is time, by rows of `table`."""
 
+    def projections(self, drawn: Shaped[Array, "k n"], basis: Array, noise: Array) -> Array:
+        """basisᵀ (transformed noise), for each row of `drawn`. Both have columns."""
+        return jnp.einsum("tj,itl->ijl", basis, self.apply(drawn, noise))
+
     @abc.abstractmethod
     def moments(self, window: Window, left: np.ndarray, right: np.ndarray) -> Moments:
         """Σₜ (the `left` columns of a table) ⊗ (its `right` columns, transformed), m times."""
@@ -164,6 +168,9 @@ class SignFlips(Randomisation):
 
     def apply(self, drawn: Array, noise: Array) -> Array:
         return drawn.reshape(drawn.shape + (1,) * (noise.ndim - 1)) * noise
+
+    def projections(self, drawn: Array, basis: Array, noise: Array) -> Array:
+        return jnp.tensordot(drawn, basis[:, :, None] * noise[:, None], 1)
 
     def moments(self, window: Window, left: np.ndarray, right: np.ndarray) -> Moments:
         return signed_moments(window, self, left, right)

@@ -5,6 +5,7 @@ import concurrent.futures
 import dataclasses
 import functools
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -17,7 +18,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxsps._backend.devices import devices, is_on_accelerator, on_cpu
 from jaxsps._backend.kernels import Compiled, kernel
 from jaxsps._backend.lapack import without_batched_lapack
-from jaxsps._backend.precision import for_another_thread, is_eager, is_traced, namespace, traceable
+from jaxsps._backend.precision import (
+    for_another_thread,
+    is_eager,
+    namespace,
+    result_stays,
+    traceable,
+)
 from jaxsps._backend.progress import progress
 from jaxsps._backend.types import Array
 
@@ -77,7 +84,7 @@ def batch_size(count: int, length: int) -> int:
 
 def repeat_last(rows: Array, length: int) -> Array:
     """Repeat the last row until there are `length` of them."""
-    xp, missing = jnp if is_on_accelerator(rows) or is_traced(rows) else np, length - len(rows)
+    xp, missing = namespace(rows), length - len(rows)
     filler = xp.broadcast_to(rows[-1:], (missing, *rows.shape[1:]))
     return xp.concatenate([rows, filler]) if missing else rows
 
@@ -122,6 +129,16 @@ def _overlapped(compiled: Batched, calls: Iterator[tuple[Any, Array]]) -> Iterat
             yield pending.popleft().result()
 
 
+def _one_ahead(compiled: Batched, calls: Iterator[tuple[Any, Array]]) -> Iterator[Any]:
+    """Each call is launched before the result of the last is read, so copies overlap with work."""
+    last = compiled(*next(calls))
+    for arguments in calls:
+        result = compiled(*arguments)
+        yield last
+        last = result
+    yield last
+
+
 @dataclasses.dataclass(frozen=True)
 class Batches:
     """The host's one loop over a compiled function, `size` of the `count` items at a time.
@@ -152,22 +169,31 @@ class Batches:
         )
         calls = ((one, self.items(start)) for one in placed for start in starts)
         threaded = total >= 4 and len(devices()) == 1 and on_cpu()
-        results = _overlapped(compiled, calls) if threaded else itertools.starmap(compiled, calls)
+        results = (_overlapped if threaded else _one_ahead)(compiled, calls)
         places = itertools.product(range(len(shared)), starts)
         for result, (which, start) in zip(progress(results, total, self.label, self.show), places):
             yield which, slice(start, min(start + self.size, self.count)), result
 
-    def stacked(self, shared: Any) -> Any:
-        """The results for all the items, on the host."""
-        whole = None
-        for _, items, result in self.run(shared):
-            if whole is None:
-                whole = jax.tree.map(
-                    lambda x: np.empty((self.count, *x.shape[1:]), x.dtype), result
-                )
+    def stacked(self, shared: Any, shape: tuple[int, ...] | None = None) -> Any:
+        """The results for all the items, arranged in `shape`. Large ones may stay on the device."""
+        results, shape = self.run(shared), (self.count,) if shape is None else shape
+        first = next(results)
+        results = itertools.chain([first], results)
+        if result_stays(sum(x.nbytes for x in jax.tree.leaves(first[2])) / self.size * self.count):
+            return _joined([result for _, _, result in results], shape)
+        whole = jax.tree.map(lambda x: np.empty((self.count, *x.shape[1:]), x.dtype), first[2])
+        for _, items, result in results:
             for target, part in zip(jax.tree.leaves(whole), jax.tree.leaves(result)):
                 target[items] = np.asarray(part)[: items.stop - items.start]
-        return whole
+        return jax.tree.map(lambda x: x.reshape((*shape, *x.shape[1:])), whole)
+
+
+@kernel("shape")
+def _joined(results: list[Any], shape: tuple[int, ...]) -> Any:
+    def join(*parts: Array) -> Array:
+        return jnp.concatenate(parts)[: math.prod(shape)].reshape((*shape, *parts[0].shape[1:]))
+
+    return jax.tree.map(join, *results)
 
 
 @kernel("function", "length")
@@ -175,22 +201,42 @@ def _traced_rows(function: Batched, shared: Any, rows: Array, length: int) -> Ar
     return map_chunks(functools.partial(function, shared), rows, length)
 
 
+@kernel("size")
+def _split(rows: Array, size: int) -> list[jax.Array]:
+    flat = rows.reshape(-1, rows.shape[-1])
+    return jnp.split(repeat_last(flat, -(-len(flat) // size) * size), -(-len(flat) // size))
+
+
+def _aligned_start(rows: Array) -> int:
+    """The first row from which a kernel on the CPU can read without a copy, or else 0."""
+    if not isinstance(rows, np.ndarray) or not rows.flags.c_contiguous:
+        return 0
+    return next((k for k in range(8) if (rows.ctypes.data + k * rows.strides[0]) % 64 == 0), 0)
+
+
 def map_rows(
     function: Batched, shared: Any, rows: Array, length: int, label: str, thorough: bool
 ) -> Array:
-    """`function(shared, rows)` in bounded memory, for concrete or traced arguments."""
-    if len(rows) == 0:
-        one = jax.ShapeDtypeStruct((1, *rows.shape[1:]), rows.dtype)
-        result = jax.eval_shape(traceable(function), shared, one)
-        return namespace(rows).zeros((0, *result.shape[1:]), result.dtype)
+    """`function(shared, rows)` in bounded memory: a number for each row of shape (…, width)."""
+    shape, count = rows.shape[:-1], math.prod(rows.shape[:-1])
+    if count == 0:
+        one = jax.ShapeDtypeStruct((1, rows.shape[-1]), rows.dtype)
+        return namespace(rows).zeros(shape, jax.eval_shape(traceable(function), shared, one).dtype)
     if not is_eager():
-        return _traced_rows(function, shared, rows, length)
-    size = batch_size(len(rows), length)
+        return _traced_rows(function, shared, rows.reshape(count, -1), length).reshape(shape)
+    size, lead = batch_size(count, length), 0
+    if is_on_accelerator(rows):
+        parts = _split(rows, size)
+        return Batches(
+            function, count, size, lambda k: parts[k // size], label, thorough=thorough
+        ).stacked(shared, shape)
+    rows = np.asarray(rows).reshape(count, -1)
+    if count > 8 * size:
+        lead = -_aligned_start(rows) % size
 
     def items(start: int) -> Array:
-        return repeat_last(rows[start : start + size], size)
+        some = rows[max(start - lead, 0) : start - lead + size]
+        return np.pad(some, ((lead, 0), (0, 0))) if start < lead else repeat_last(some, size)
 
-    batches = Batches(function, len(rows), size, items, label, thorough=thorough)
-    if on_cpu():
-        return batches.stacked(shared)
-    return jnp.concatenate([result for _, _, result in batches.run(shared)])[: len(rows)]
+    batches = Batches(function, lead + count, size, items, label, thorough=thorough)
+    return batches.stacked(shared)[lead:].reshape(shape) if lead else batches.stacked(shared, shape)

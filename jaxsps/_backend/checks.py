@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.devices import is_on_accelerator
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import is_traced
 from jaxsps._backend.types import Array
@@ -39,10 +40,14 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> None:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def real_array(name: str, values: Any) -> Array:
-    """The values in float64. Text, dates and complex numbers are refused; a masked cell is NaN."""
+def real_array(name: str, values: Any, stay: bool = False) -> Array:
+    """The values in float64. Text, dates and complex numbers are refused; a masked cell is NaN.
+
+    Args:
+        stay: leave a large array on its accelerator.
+    """
     array: Array
-    if is_traced(values):
+    if is_traced(values) or (stay and is_on_accelerator(values)):
         array = jnp.asarray(values)
     else:
         try:

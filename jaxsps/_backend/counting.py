@@ -1,8 +1,10 @@
-"""Three ways to count the quadrics that are negative at each z, each fastest for some d.
+"""Ways to count the quadrics that are negative at each z, each fastest for some d.
 
 `coefficients` has a row for each quadric, on the products xⱼxₖ, j ≤ k, of x = (z, 1). `z` has a
 column for each candidate.
 """
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +18,7 @@ from jaxsps._backend.types import Array, Ranks
 # As much as one fused loop handles before it slows.
 _PRODUCTS_A_PASS, _FORMS_A_PASS = 90, 9
 _REDONE = 64
-_LARGEST_FUSED = 12
+_LARGEST_FUSED, _LARGEST_FUSED_ON_GPU = 12, 4
 _LARGEST_SCREENED = 64
 _FARTHEST = 1e100  # So far out, the signs no longer change, and squares do not yet overflow.
 
@@ -65,33 +67,50 @@ def screened_depths(coefficients: Array, z: Float[Array, "d count"]) -> Ranks:
     return jax.lax.while_loop(lambda state: jnp.any(state[1]), redo, (surely, surely != perhaps))[0]
 
 
-def fused_depths(coefficients: Array, z: Float[Array, "d count"]) -> Ranks:
-    """How many Eᵢ hold each z, by Horner's rule written out, which XLA fuses into one loop."""
+def _horner(form: Array, z: Array) -> Array:
+    rows, value, start = list(z), form[-1], 0
+    for j, row in enumerate(rows):
+        stop = start + len(rows) - j
+        factor = form[stop]
+        for position, other in enumerate(rows[j:], start):
+            factor = factor + form[position] * other
+        value, start = value + factor * row, stop + 1
+    return value
+
+
+def fused_depths(coefficients: Array, z: Float[Array, "d count"], first: Any = None) -> Ranks:
+    """How many Eᵢ hold each z, by Horner's rule written out, which XLA fuses into one loop.
+
+    Args:
+        first: count only this many Eᵢ, and up to a few more.
+    """
     count, size = coefficients.shape
     group = min(count, _FORMS_A_PASS, max(1, _PRODUCTS_A_PASS // size))
-    padded = jnp.pad(coefficients, ((0, -count % group), (0, 0)))
-    rows = list(z)
+    groups = jnp.pad(coefficients, ((0, -count % group), (0, 0))).reshape(-1, group, size)
 
-    def count_group(depth: jax.Array, forms: Array) -> tuple[jax.Array, None]:
-        for form in forms:
-            value, start = form[-1], 0
-            for j, row in enumerate(rows):
-                stop = start + len(rows) - j
-                factor = form[stop]
-                for position, other in enumerate(rows[j:], start):
-                    factor = factor + form[position] * other
-                value, start = value + factor * row, stop + 1
-            depth = depth + (value < 0).astype(depth.dtype)
-        return depth, None
+    def count_group(number: Any, depth: jax.Array) -> jax.Array:
+        for form in groups[number]:
+            depth = depth + (_horner(form, z) < 0).astype(depth.dtype)
+        return depth
 
     # Counts as wide as the values need no packing between vector lanes.
-    none = jnp.zeros(z.shape[1], jnp.int64)
-    return jax.lax.scan(count_group, none, padded.reshape(-1, group, size))[0].astype(jnp.int32)
+    none, passes = (
+        jnp.zeros(z.shape[1], jnp.int64),
+        -(-(count if first is None else first) // group),
+    )
+    return jax.lax.fori_loop(0, passes, count_group, none).astype(jnp.int32)
+
+
+def broadcast_depths(coefficients: Array, z: Float[Array, "d count"]) -> Ranks:
+    """The same for all the forms at once, which a GPU fuses into one sum."""
+    # A sum of ints takes a hundred times as long to compile.
+    negative = _horner(coefficients.T[..., None], z) < 0
+    return jnp.sum(negative, axis=0, dtype=float).astype(jnp.int32)
 
 
 def is_fused(d: int) -> bool:
     """Whether counting is one long arithmetic loop, which repays slower compiling."""
-    return d <= _LARGEST_FUSED and on_cpu()
+    return d <= (_LARGEST_FUSED if on_cpu() else _LARGEST_FUSED_ON_GPU)
 
 
 def candidates_a_chunk(d: int, m: int) -> int:
@@ -102,7 +121,8 @@ def candidates_a_chunk(d: int, m: int) -> int:
 def depths(coefficients: Array, z: Float[Array, "d count"]) -> Ranks:
     """How many Eᵢ hold each z, in the way that is fastest here. A NaN is in none."""
     screened = screened_depths if len(z) <= _LARGEST_SCREENED and on_cpu() else product_depths
-    return (fused_depths if is_fused(len(z)) else screened)(coefficients, z)
+    fused = fused_depths if on_cpu() else broadcast_depths
+    return (fused if is_fused(len(z)) else screened)(coefficients, z)
 
 
 def overflow_scale(whiten: Array, offsets: Float[Array, "d count"]) -> Float[Array, " count"]:

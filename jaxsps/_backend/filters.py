@@ -10,8 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxsps._backend.devices import on_cpu
 from jaxsps._backend.precision import is_traced, namespace
 from jaxsps._backend.types import Array
+
+_LARGEST_WEIGHT = 1e150
 
 Ages: TypeAlias = Int[Array, " n"]
 Signals: TypeAlias = Float[Array, "n ..."]
@@ -47,6 +50,25 @@ def _recurse_on_host(feedback: np.ndarray, drive: np.ndarray, ages: np.ndarray) 
     return dtbtrs(bands.T, columns, "L", diag="U")[0].reshape(drive.shape) if drive.size else drive
 
 
+def _recurse_by_doubling(feedback: Array, drive: Signals, ages: Ages) -> Signals:
+    """In log₂ n steps, each parallel in time, by Graeffe's squaring of the poles.
+
+    F(q) F(−q) is a polynomial in q², so 1/F(q) is the short filter F(−q), followed by a recursion
+    that reaches twice as far back. That recursion ends once it reaches past the record.
+    """
+    signal: Any = drive
+    order = len(feedback)
+    lags, polynomial = np.arange(order + 1), jnp.append(1.0, -feedback)
+    pairs = np.add.outer(lags, lags) == 2 * lags[:, None, None]
+    for stride in 1 << np.arange((len(drive) - 1).bit_length()):
+        mirrored = polynomial * (-1.0) ** lags
+        signal = sum(mirrored[k] * shifted(signal, k * int(stride), ages) for k in range(order + 1))
+        # The powers of an unstable pole stay finite, or they would spoil the rows before them.
+        squared = jnp.sum(pairs * jnp.outer(polynomial, mirrored), axis=(1, 2))
+        polynomial = jnp.clip(squared, -_LARGEST_WEIGHT, _LARGEST_WEIGHT)
+    return signal
+
+
 def recurse(feedback: Float[Array, " order"], drive: Signals, ages: Ages) -> Signals:
     """The x of x[t] = Σₖ feedback[k] x[t−1−k] + drive[t], from rest in each run."""
     order = len(feedback)
@@ -54,6 +76,8 @@ def recurse(feedback: Float[Array, " order"], drive: Signals, ages: Ages) -> Sig
         return drive
     if not is_traced(feedback, drive, ages):
         return _recurse_on_host(np.asarray(feedback), np.asarray(drive), np.asarray(ages))
+    if not on_cpu():
+        return _recurse_by_doubling(feedback, drive, ages)
 
     def step(past: list[Array], row: tuple[Array, Array]) -> tuple[list[Array], Array]:
         past = [jnp.where(row[1] == 0, 0, value) for value in past]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.devices import chunk_length, on_cpu
 from jaxsps._backend.linalg import invert_triangle, qr_triangle, safe_norm
 from jaxsps._backend.precision import is_traced, namespace
 from jaxsps._backend.types import Array, Count
@@ -45,7 +45,9 @@ def streamed_factor(window: Window, n: int, columns: int) -> Float[Array, "width
         return qr_triangle(jnp.concatenate([factor.T, rows], axis=1))
 
     # A narrow table goes in pieces too small to wake BLAS's threads, which would fight XLA's.
-    length = chunk_length(512 * columns, least=columns * (16 if columns <= 32 else 128))
+    length = chunk_length(
+        (512 if on_cpu() else 8) * columns, least=columns * (16 if columns <= 32 else 128)
+    )
     return fold_rows(absorb, jnp.zeros((columns, columns)), window, n, length)
 
 

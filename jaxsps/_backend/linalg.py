@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 from jaxtyping import Float
 
 from jaxsps._backend.devices import on_cpu
@@ -32,6 +32,15 @@ def _in_turn(function: Callable[..., Any], *matrices: Array) -> Any:
     for _ in range(matrices[0].ndim - 2):
         batched = jax.vmap(batched)
     return batched(*matrices)
+
+
+@custom_vmap
+def all_in_batch(flag: Array) -> Array:
+    """A flag that under `vmap` is one for the whole batch, so a `cond` on it runs one branch."""
+    return flag
+
+
+all_in_batch.def_vmap(lambda size, batched, flags: (all_in_batch(jnp.all(flags, axis=0)), False))
 
 
 def safe_norm(x: Array, axis: int = 0) -> Array:

@@ -10,12 +10,13 @@ from jaxtyping import Float
 
 from jaxsps._backend.batching import map_chunks
 from jaxsps._backend.buckets import group_size, signed_grams
-from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.devices import chunk_length, on_cpu
 from jaxsps._backend.least_squares import Window, fold_rows
 from jaxsps._backend.types import Array
 
 _SHORTEST_SUMMED_BLOCK = 5
 _NARROWEST_BUCKETED = 72  # Below this width, sorting the rows costs more than it saves.
+_NARROWEST_BUCKETED_ON_GPU = 256
 _BUCKETED_BYTES = 2**26
 
 Moments: TypeAlias = Float[Array, "m left right"]
@@ -125,5 +126,5 @@ def signed_moments(
     """Σₜ sign · (the `left` columns) ⊗ (the `right` ones). Both are ranges, but for the last."""
     if source.block >= _SHORTEST_SUMMED_BLOCK:
         return _blocked_moments(window, source, left, right)
-    wide = len(right) >= _NARROWEST_BUCKETED
+    wide = len(right) >= (_NARROWEST_BUCKETED if on_cpu() else _NARROWEST_BUCKETED_ON_GPU)
     return (_bucketed_moments if wide else _paired_moments)(window, source, left, right)

@@ -4,8 +4,10 @@ import math
 import weakref
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
+from jaxsps._backend.devices import is_on_accelerator
 from jaxsps._backend.precision import is_eager
 
 _SMALLEST_SHARED = 2**14
@@ -40,6 +42,8 @@ def pad_rows(rows: Any, size: int) -> Any:
     """An array with rows of zeros added, up to `size`. None stays None."""
     if rows is None or len(rows) == size:
         return rows
+    if is_on_accelerator(rows):
+        return jnp.pad(rows, [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1))
     rows = np.asarray(rows)
     shape, place = (size, *rows.shape[1:]), (rows.ctypes.data, rows.shape, padded_size(len(rows)))
     if rows.flags.c_contiguous and place in _WITH_SPARE_ROWS:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsps._backend.blas import blas_threads_for
+from jaxsps._backend.devices import require_float64, worth_keeping_on_device
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.fork import require_own_threads
 
@@ -20,6 +21,7 @@ R = TypeVar("R")
 EPSILON = float(np.finfo(np.float64).eps)
 
 _EAGER = contextvars.ContextVar("jaxsps_eager", default=False)
+_CALLER_X64 = contextvars.ContextVar("jaxsps_caller_x64", default=False)
 
 
 def is_traced(*trees: Any) -> bool:
@@ -34,6 +36,11 @@ def is_eager() -> bool:
     return _EAGER.get()
 
 
+def result_stays(size: float) -> bool:
+    """Whether a result of this many bytes should stay on an accelerator, for a caller with x64."""
+    return _CALLER_X64.get() and worth_keeping_on_device(size)
+
+
 def require_host(caller: str) -> None:
     """Refuse to trace a function that decides things from the data."""
     if not is_eager():
@@ -46,18 +53,18 @@ def namespace(*trees: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _marked_eager(eager: bool) -> Iterator[None]:
-    token = _EAGER.set(eager)
+def _marked(flag: contextvars.ContextVar[bool], value: bool) -> Iterator[None]:
+    token = flag.set(value)
     try:
         yield
     finally:
-        _EAGER.reset(token)
+        flag.reset(token)
 
 
 @contextlib.contextmanager
 def eager_float64() -> Iterator[None]:
     """Compute at once and in float64, even inside a caller's `jit`. Holds for one thread."""
-    with jax.enable_x64(True), jax.core.eval_context(), _marked_eager(True):
+    with jax.enable_x64(True), jax.core.eval_context(), _marked(_EAGER, True):
         yield
 
 
@@ -105,6 +112,7 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
         if is_eager():
             return function(*args, **kwargs)
         require_own_threads()
+        require_float64()
         x64 = jax.enable_x64.value
         if is_traced(args, list(kwargs.values())):
             if not x64:
@@ -114,7 +122,7 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
                 )
             return traceable(function)(*args, **kwargs)
         size = len(getattr(args[0], "names", None) or ()) if args else 0
-        with eager_float64(), blas_threads_for(size):
+        with eager_float64(), _marked(_CALLER_X64, x64), blas_threads_for(size):
             return (_to_device if x64 else to_host)(function(*args, **kwargs))
 
     return call
@@ -126,7 +134,7 @@ def traceable(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def traced(*args: P.args, **kwargs: P.kwargs) -> R:
         with (
-            _marked_eager(False),
+            _marked(_EAGER, False),
             jax.default_matmul_precision("highest"),
             jax.numpy_rank_promotion("allow"),
             jax.numpy_dtype_promotion("standard"),

@@ -1,8 +1,9 @@
-"""Maxima and orders, along axis 0. They serve upper bounds, so a NaN counts as +inf.
+"""Maxima, orders and running sums, along axis 0. They serve upper bounds, so a NaN counts as +inf.
 
 On the CPU, `jnp.max` of a large array can drop a NaN, or even give −inf.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from jaxsps._backend.devices import on_cpu
 from jaxsps._backend.types import Array, Count
 
 _TOP = 5
@@ -80,6 +82,8 @@ def _by_bisection(values: Array, q: Count) -> Array:
 @jax.custom_jvp
 def qth_largest(values: Float[Array, "m ..."], q: Any) -> Array:
     """The q-th largest value. q may be traced."""
+    if not on_cpu():
+        return jnp.sort(_upward(values), axis=0, stable=False)[len(values) - q]
     select = _by_running_top if len(values) <= _MOST_ROWS_PASSED else _by_bisection
     return select(_upward(values), jnp.asarray(q))
 
@@ -101,6 +105,31 @@ def sort_flagged(values: Array, flags: Array) -> tuple[Array, Array]:
 sort_flagged.defjvp(
     lambda primals, tangents: jax.jvp(lambda *x: jax.lax.sort(x, 0), primals, tangents)
 )
+
+
+def running_sums(first: Array, changes: Array) -> Array:
+    """`first` plus the changes so far, at each row."""
+    if not on_cpu():
+        return first + jnp.cumsum(changes.T, axis=-1, dtype=changes.dtype).T
+    # On the CPU a loop over rows is several times faster than cumsum.
+    return jax.lax.scan(lambda total, change: (total + change,) * 2, first, changes)[1]
+
+
+def count_and_ends(marked: Callable[[Array, Array], Array], rows: Array) -> Array:
+    """In each column: how many rows are `marked(row, index)`, the first of them, and the last."""
+    indices = jnp.arange(len(rows), dtype=jnp.int16)
+    if not on_cpu():
+        here = jax.vmap(marked)(rows, indices)
+        ends = jnp.argmax(here, axis=0), len(rows) - 1 - jnp.argmax(here[::-1], axis=0)
+        return jnp.stack([jnp.sum(here, axis=0), *ends]).astype(jnp.int16)
+
+    def visit(seen: tuple, row: tuple) -> tuple[tuple, None]:
+        (count, first, last), index, here = seen, row[1], marked(*row)
+        first = jnp.where(count == 0, index, first)
+        return (count + here.astype(count.dtype), first, jnp.where(here, index, last)), None
+
+    none = jnp.zeros(rows.shape[1:], jnp.int16)
+    return jnp.stack(jax.lax.scan(visit, (none, none, none), (rows, indices))[0])
 
 
 def sorting_order(keys: Array) -> Array:

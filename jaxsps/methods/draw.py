@@ -110,7 +110,7 @@ def draw(
         permute: permute the noise instead of flipping its signs.
         tails: how many tails share 1 − confidence. With more than one, low ranks are rejected too.
     """
-    model = require_model(model)
+    model = require_model(model, stay=True)
     m, q = rejected_ranks(confidence, given_size(perturbation, m), tails)
     randomisation = randomise(key, perturbation, m, len(model.rows), model.count, block, permute)
     return Draw(model, randomisation, (1 + q * (tails > 1), m - q), float(confidence))

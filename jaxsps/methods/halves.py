@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsps._backend.devices import require_memory
+from jaxsps._backend.devices import is_on_accelerator, require_memory
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.least_squares import least_squares
 from jaxsps._backend.linalg import safe_norm, solve
@@ -196,7 +196,8 @@ def fit_halves(model: Regression, signs: SignFlips, compile_above: float = 0) ->
         model = dataclasses.replace(model, instruments=projected)
     on_host = n * (d + s) ** 2 * signs.m < compile_above
     design = model.design(n if on_host else signs.size, extra=True)
-    fit = (fit_on_host if is_eager() else fit_design)(design._replace(extra=None))
+    in_numpy = is_eager() and not is_on_accelerator(design.regressors)
+    fit = on_host_if_eager((fit_on_host if in_numpy else fit_design)(design._replace(extra=None)))
     model.require_identifiable(fit)
     sums = on_host_if_eager((_on_host if on_host else _streamed)(design, signs, fit))
 

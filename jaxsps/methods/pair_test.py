@@ -60,7 +60,7 @@ def single_intervals(
         >>> bool(lower[0] < 0.75 < upper[0]), bool(upper[0] - lower[0] < 0.2)
         (True, True)
     """
-    linear = linearised(require_model(model))
+    linear = linearised(require_model(model, stay=True))
     m, q = rejected_ranks(confidence, m, tails=2, least=PAIRS)
     rows = (
         np.eye(len(linear.names))

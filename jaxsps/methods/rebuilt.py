@@ -4,6 +4,8 @@ Zᵢ = WᵢᵀJᵢ (JᵢᵀJᵢ)⁻¹ JᵢᵀWᵢ, where Jᵢ is the Jacobian of
 least squares this is also the weighted distance from θ to the estimate on that data set.
 """
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Shaped
@@ -15,6 +17,7 @@ from jaxsps._backend.pytree import pytree
 from jaxsps._backend.recursion import clip_overflow
 from jaxsps._backend.types import Array, Ranks, Scalar, Series, Theta, Thetas
 from jaxsps.methods.draw import Draw
+from jaxsps.methods.output_error import OutputError
 from jaxsps.methods.rebuilt_arx import rebuilt_arx
 from jaxsps.models.equations import Invertible
 from jaxsps.perturbations import Randomisation
@@ -56,6 +59,8 @@ class Rebuilt(SearchedSet):
 def rebuilt_region(method: str, drawn: Draw) -> Region:
     """The region of a model with past outputs."""
     if (model := drawn.model.regression()) is None:
+        if cast(Invertible, drawn.equations).linear_parameters().any():
+            return drawn.region(method, drawn.evaluated_by(OutputError))
         return drawn.region(method, drawn.evaluated_by(Rebuilt, 2 + len(drawn.model.names)))
     # After a gap the rebuilt output restarts from a measured one, which holds earlier noise.
     unbroken = len(model.rows.runs) == model.rows.experiments

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsps._backend.batching import Batching
-from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.devices import chunk_length, on_cpu
 from jaxsps._backend.elimination import inverse_quadratic_form
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.linalg import kept_coordinates, safe_norm
@@ -49,7 +49,8 @@ class RebuiltArx(SearchedSet):
     def batching(self) -> Batching:
         """As many candidates as keep the running sums in the cache."""
         sums = (self.rows.measured.shape[1] + 1) * (self.d + self.centred + 1)
-        chunk = chunk_length(160 * self.m * sums + 64 * len(self.outputs), least=_LEAST_CHUNK)
+        each = (160 if on_cpu() else 32) * self.m * sums
+        chunk = chunk_length(each + 64 * len(self.outputs), least=_LEAST_CHUNK)
         return Batching(chunk, 4 if chunk == _LEAST_CHUNK else 32)
 
     def ranks(self, thetas: Thetas) -> Ranks:
@@ -106,7 +107,7 @@ def _prepare(
     else:
         perturbed, moments = drawn.T, jax.lax.map(lambda x: drawn @ (x[:, None] * terms), fixed.T)
     unset = jnp.zeros((len(terms), 0))
-    rows = ArxRows(perturbed, unset, unset, fixed, signals[:, 1:], model.ages == 0)
+    rows = ArxRows(perturbed, unset, unset, fixed, signals[:, 1:], model.ages)
     own = {"outputs": signals[:, 0], "terms": terms, "rows": rows, "moments": moments}
     return {**own, "estimate": estimate, "unwhiten": unwhiten, "count": count}
 

@@ -59,7 +59,7 @@ def sps(
     """
     drawn = draw(model, key, perturbation, confidence, m, block)
     model.require_open_loop("sps")
-    if (linear := model.regression()) and not linear.past_outputs:
+    if (linear := drawn.model.regression()) and not linear.past_outputs:
         return _quadric_region("SPS", drawn)
     return rebuilt_region("SPS", drawn)
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsps._backend.checks import one_of
-from jaxsps._backend.devices import require_memory
+from jaxsps._backend.devices import is_on_accelerator, require_memory
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.padding import empty_table, padded_size
 from jaxsps._backend.precision import is_traced, on_host_if_eager
@@ -155,14 +155,21 @@ class Model(abc.ABC):
         return f"{type(self).__name__}({len(self.rows)} rows; {', '.join(self.names)})"
 
 
-def require_model(model: Any) -> Model:
-    """Refuse what is not one model. A concrete one comes back with NumPy arrays."""
+def require_model(model: Any, stay: bool = False) -> Model:
+    """Refuse what is not one model. A concrete one comes back with NumPy arrays.
+
+    Args:
+        stay: leave a large regression on its accelerator, unless it needs instruments.
+    """
     if isinstance(model, tuple) and model and isinstance(model[0], Model):
         raise InputError(f"These are {len(model)} models, one an output: pass one, as models[0].")
     if not isinstance(model, Model):
         raise InputError(
             f"Expected a model, such as jaxsps.fir(u, y, order), not {type(model).__name__}."
         )
+    linear = model.regression() if stay else None
+    if linear and is_on_accelerator(linear.regressors) and not linear.regressors_hold_noise:
+        return model
     return model if isinstance(model.outputs, np.ndarray) else on_host_if_eager(model)
 
 

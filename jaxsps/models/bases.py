@@ -16,6 +16,7 @@ from jaxsps.data.rows import Rows
 from jaxsps.models.base import count_offsets, require_rows
 from jaxsps.models.basis_system import basis_system
 from jaxsps.models.lags import dynamic_regression, usable_rows
+from jaxsps.models.placement import built
 from jaxsps.models.regression import Regression
 from jaxsps.models.transients import Transients
 
@@ -109,11 +110,8 @@ def laguerre(
     """
     if not isinstance(pole, numbers.Real) or not abs(float(pole)) < 1:
         raise InputError(f"pole must be real and inside (-1, 1), not {pole!r}; see also kautz.")
-    return (
-        read_record(y, {"u": u}, gaps, dt)
-        .first(length)
-        .for_each_output(lambda one: _basis(one, order, float(pole), delay, extra, offset, at_rest))
-    )
+    record = read_record(y, {"u": u}, gaps, dt).first(length)
+    return built(record, _basis, order, float(pole), delay, extra, offset, at_rest)
 
 
 @public
@@ -147,10 +145,5 @@ def kautz(
     """
     if not isinstance(pole, numbers.Complex) or not abs(complex(pole)) < 1:
         raise InputError(f"pole must be a complex number inside the unit circle, not {pole!r}.")
-    return (
-        read_record(y, {"u": u}, gaps, dt)
-        .first(length)
-        .for_each_output(
-            lambda one: _basis(one, order, complex(pole), delay, extra, offset, at_rest)
-        )
-    )
+    record = read_record(y, {"u": u}, gaps, dt).first(length)
+    return built(record, _basis, order, complex(pole), delay, extra, offset, at_rest)

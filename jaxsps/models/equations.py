@@ -102,6 +102,10 @@ class Invertible(Equations):
         """The free responses, if the initial state is unknown."""
         return None
 
+    def linear_parameters(self) -> np.ndarray:
+        """If the noise is y − g(θ): a mask of the parameters that enter g linearly. Else none."""
+        return np.zeros(len(self.estimate), bool)
+
     def first_lags(self) -> Sequence[int]:
         """The first lag of each input, if that is estimated."""
         return ()

@@ -17,6 +17,7 @@ from jaxsps.data.record import Record, read_record
 from jaxsps.data.rows import Rows
 from jaxsps.data.signals import Signal
 from jaxsps.models.base import Guarantee, count_offsets, offset_columns, require_rows
+from jaxsps.models.placement import built
 from jaxsps.models.regression import Regression, assemble
 from jaxsps.models.transients import Transients
 
@@ -77,15 +78,19 @@ def dynamic_regression(
 def _lagged(
     record: Record,
     na: int,
-    orders: tuple[str, Any],
+    argument: str,
+    orders: Any,
     delay: Any,
     extra: int,
     offset: Any,
     at_rest: bool,
-    others: Signal | None = None,
 ) -> Regression:
     inputs, y, extra = record["u"], record.y, whole_number("extra", extra)
-    nb, delays = per_input(*orders, inputs.names, 1), per_input("delay", delay, inputs.names, 0)
+    nb, delays = (
+        per_input(argument, orders, inputs.names, 1),
+        per_input("delay", delay, inputs.names, 0),
+    )
+    others = record.get("others")
     na, coupled = whole_number("na", na), len(others.names) if others and na else 0
     if others and coupled:
         # The other outputs hold noise, so the inputs serve as a closed loop's reference does.
@@ -154,13 +159,8 @@ def fir(
         >>> jaxsps.fir(u, y, order=2, delay=3, offset=True)
         Regression(195 rows; u[t-3], u[t-4], offset)
     """
-    return (
-        read_record(y, {"u": u}, gaps, dt)
-        .first(length)
-        .for_each_output(
-            lambda one: _lagged(one, 0, ("order", order), delay, extra, offset, at_rest)
-        )
-    )
+    record = read_record(y, {"u": u}, gaps, dt).first(length)
+    return built(record, _lagged, 0, "order", order, delay, extra, offset, at_rest)
 
 
 @public
@@ -195,6 +195,4 @@ def arx(
         ('y[t-1]', 'u[t-1]', 'u[t-2]')
     """
     record = read_record(y, {"u": u, "reference": reference}, gaps, dt).first(length)
-    return record.for_each_output(
-        lambda one: _lagged(one, na, ("nb", nb), delay, extra, offset, at_rest, one.get("others"))
-    )
+    return built(record, _lagged, na, "nb", nb, delay, extra, offset, at_rest)

@@ -52,6 +52,11 @@ class PolynomialEquations(Separable):
             rows @ self.inputs / jnp.maximum(jnp.sum(rows, 1, keepdims=True), 1), system
         )
 
+    def linear_parameters(self) -> np.ndarray:
+        form, places = self.orders, np.arange(len(self.estimate))
+        output_error = form.na + form.nc + form.nd == 0 < sum(form.nf)
+        return output_error & ((places < form.c.start) | (places >= form.offsets.start))
+
     def _lags(self, signal: Series, before: Series, first: int, count: int) -> list[Array]:
         return [before + shifted(signal - before, first + k, self.ages) for k in range(count)]
 

@@ -47,6 +47,15 @@ class ProcessEquations(Separable):
     by_row: ClassVar[tuple[str, ...]] = (*Separable.by_row, "before")
     shape_step: ClassVar[float] = 1e-6
 
+    @property
+    def _kinds(self) -> list[str]:
+        """What each entry of θ is."""
+        kinds = [name for path in self.system.paths for name in path.parameters]
+        return kinds + ["offset"] * self.constants.shape[1]
+
+    def linear_parameters(self) -> np.ndarray:
+        return np.isin(self._kinds, ["gain", "offset"])
+
     def _drive(self, theta: Array) -> Series:
         drive, gains = (
             self.constants @ theta[len(theta) - self.constants.shape[1] :],
@@ -218,9 +227,7 @@ class ProcessEquations(Separable):
         )
 
     def steps(self, theta: Theta) -> Theta:
-        names = [name for path in self.system.paths for name in path.parameters]
-        names += ["offset"] * self.constants.shape[1]
-        xp = namespace(theta)
+        xp, names = namespace(theta), self._kinds
         small = xp.where(
             np.isin(names, ["time constant", "damping"]),
             1e-4 * xp.abs(theta),

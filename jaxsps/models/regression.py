@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from jaxsps._backend.devices import is_on_accelerator
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.filters import recurse
 from jaxsps._backend.least_squares import least_squares
@@ -235,6 +236,9 @@ def linear(
     tables: list[Any] = [
         signal and own_copy(signal.values) for signal in (regressors, psi, instrumental)
     ]
+    if is_on_accelerator(X) and X.shape == (n, d) and not record.drop:
+        # The checks have read it, and it cannot change, so the model shares it.
+        tables[0] = X.astype(float)
     if psi is None:
         tables[1] = np.zeros((n, 0))
     build = functools.partial(

@@ -9,7 +9,6 @@ from pathlib import Path
 from shutil import disk_usage
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -17,8 +16,9 @@ from jaxsps._backend.batching import map_chunks
 from jaxsps._backend.devices import require_memory
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
-from jaxsps._backend.precision import is_eager, public
+from jaxsps._backend.precision import is_eager, public, result_stays
 from jaxsps._backend.pytree import pickled_as_numpy
+from jaxsps._backend.selection import count_and_ends
 from jaxsps._backend.types import Array
 from jaxsps.queries.tiles import Segment, Tiling, read_axes, tile_ranks
 from jaxsps.sets.quadric.lines import rank_dtype
@@ -147,7 +147,7 @@ def rank_grid(
     )
     tiling = Tiling(test, values, int(np.argmax(shape)))
     table: Any
-    if is_eager():
+    if is_eager() and not result_stays(math.prod(shape) * dtype.itemsize):
         table = np.empty((shape[tiling.line], tiling.lines), dtype)
         _fill(table, tiling)
     else:
@@ -157,18 +157,12 @@ def rank_grid(
 
 def _line_summaries(segment: Segment, bases: Array) -> Array:
     """For each line of a tile: how many points are inside, the first of them, and the last."""
-
     least, most = segment.test.accepted.astype(rank_dtype(segment.test.m))
 
-    def visit(seen: tuple, row: tuple) -> tuple[tuple, None]:
-        (count, first, last), (index, ranks) = seen, row
-        here = (ranks >= least) & (ranks <= most) & (index < segment.count)
-        first = jnp.where(count == 0, index, first)
-        return (count + here.astype(count.dtype), first, jnp.where(here, index, last)), None
+    def inside(ranks: Array, index: Array) -> Array:
+        return (ranks >= least) & (ranks <= most) & (index < segment.count)
 
-    none = jnp.zeros(len(bases), jnp.int16)
-    rows = (jnp.arange(len(segment.points), dtype=jnp.int16), tile_ranks(segment, bases))
-    return jnp.stack(jax.lax.scan(visit, (none, none, none), rows)[0])
+    return count_and_ends(inside, tile_ranks(segment, bases))
 
 
 @public

@@ -3,11 +3,16 @@
 from typing import Any
 
 from jaxsps._backend.checks import real_array, vectors
-from jaxsps._backend.devices import is_on_accelerator
 from jaxsps._backend.precision import namespace, public
 from jaxsps._backend.types import Array
 from jaxsps.data.labels import by_name
 from jaxsps.sets.region import Region, rank_test_of
+
+
+def _candidates(region: Region, thetas: Any) -> Array:
+    return vectors(
+        "thetas", real_array("thetas", by_name("thetas", thetas, region.names), True), region.test.d
+    )
 
 
 @public
@@ -28,9 +33,7 @@ def rank(region: Region, thetas: Any) -> Array:
         >>> jaxsps.rank(region, [region.estimate, [0.0, 0.0]]).tolist()
         [1, 100]
     """
-    test, thetas = rank_test_of(region), by_name("thetas", thetas, region.names)
-    candidates = thetas.astype(float) if is_on_accelerator(thetas) else real_array("thetas", thetas)
-    return test.ranks_of(vectors("thetas", candidates, test.d))
+    return rank_test_of(region).ranks_of(_candidates(region, thetas))
 
 
 @public
@@ -42,7 +45,7 @@ def contains(region: Region, thetas: Any) -> Array:
         >>> jaxsps.contains(region, [[0.75, -0.3], [0.75, 0.0]]).tolist()
         [True, False]
     """
-    return Region.accepts(region, rank(region, thetas))
+    return rank_test_of(region).contains(_candidates(region, thetas))
 
 
 @public

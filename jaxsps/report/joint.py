@@ -14,7 +14,8 @@ from jaxsps.models.cosine import CosineBasis
 from jaxsps.models.design import DependentColumns
 from jaxsps.models.instruments import with_instruments
 from jaxsps.models.prefilter import Weighting, weighted
-from jaxsps.queries.bands.gain import static_gain
+from jaxsps.models.transfer import FrequencyRows
+from jaxsps.queries.bands.gain import ratio_ends, static_gain
 from jaxsps.queries.intervals import bounds_along
 from jaxsps.report.examination import Examination
 from jaxsps.sets.base import Intervals
@@ -49,8 +50,13 @@ def _joint(model: Model, exact_fit: bool, options: dict[str, Any]) -> Joint:
         region = dataclasses.replace(region, test=test, guarantee=promise)
     system: Any = model.dynamics and system_of(model.dynamics)
     rows = [system.gain_rows(j, d) for j in range(len(inputs))]
-    # A gain that is linear in θ is one more direction, and compiles nothing more.
+    # All the ends come from one program where they can: each gain is one more linear form or ratio.
     direct = all(one and one.a is None for one in rows)
+    if not direct and all(rows) and is_quadric(region):
+        top = np.vstack([np.eye(d), *(one.b for one in rows)])
+        bottom = np.vstack([np.zeros((d, d)), *(0 * x.b if x.a is None else x.a for x in rows)])
+        ends = to_host(ratio_ends(region.test, FrequencyRows(top, bottom))[1])
+        return Joint(model, region, Intervals(ends[0], ends[1], certified=True))
     found = to_host(
         bounds_along(region.test, np.vstack([np.eye(d), *(x.b.real for x in rows if direct)]))
     )

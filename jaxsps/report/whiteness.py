@@ -64,7 +64,7 @@ def _doubt(model: Model) -> float:
     rows = len(model.rows)
     if model.inputs is not None:
         changes = np.count_nonzero(np.diff(model.inputs, axis=0).any(axis=1))
-        rows = min(rows, 60 + 20 * int(changes))
+        rows = min(rows, 40 + 20 * int(changes))
     return 20 / rows
 
 

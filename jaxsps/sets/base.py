@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Complex, Float, Int
 
 from jaxsps._backend.batching import Batching, map_chunks, map_rows
-from jaxsps._backend.precision import is_eager
+from jaxsps._backend.precision import is_eager, on_host_if_eager
 from jaxsps._backend.pytree import pytree, static, stored
 from jaxsps._backend.types import Array, Count, Flag, Ranks, Theta, Thetas
 
@@ -169,15 +169,16 @@ class ConfidenceSet(abc.ABC):
         """The ranks of any number of candidates, in chunks. Also for use inside a kernel."""
         chunk, chunks_a_call, thorough = self.batching()
         length = chunk * (chunks_a_call if is_eager() else 1)
-        ranks = map_rows(
-            _chunked_ranks, self, thetas.reshape(-1, self.d), length, "ranking", thorough
-        )
-        return ranks.reshape(thetas.shape[:-1])
+        return map_rows(_chunked_ranks, self, thetas, length, "ranking", thorough)
+
+    def contains(self, thetas: Float[Array, "*batch d"]) -> Bool[Array, " *batch"]:
+        """Whether each of any number of candidates is inside."""
+        ranks, (least, most) = self.ranks_of(thetas), on_host_if_eager(self.accepted)
+        return (ranks >= least) & (ranks <= most)
 
     def holds(self, z: Float[Array, "*batch d"]) -> Bool[Array, " *batch"]:
         """In a kernel: whether each z is inside."""
-        ranks = self.ranks_of(self.at(z))
-        return (ranks >= self.accepted[0]) & (ranks <= self.accepted[1])
+        return self.contains(self.at(z))
 
 
 def _chunked_ranks(test: ConfidenceSet, thetas: Thetas) -> Ranks:

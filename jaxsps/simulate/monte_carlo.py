@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsps._backend.batching import Batches, map_chunks
 from jaxsps._backend.checks import probability, whole_number
-from jaxsps._backend.devices import chunk_length, devices, require_memory
+from jaxsps._backend.devices import chunk_length, devices, on_cpu, require_memory
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import is_eager, public
 from jaxsps._backend.pytree import pytree, static
@@ -24,6 +24,9 @@ _CHUNKS_A_CALL = 8
 def _trials_a_chunk(trial: Snapshot) -> int:
     """What fits the cache, or enough to spread the cost of a trial's many small operations."""
     peak = trial.peak_bytes()
+    if not on_cpu():
+        # The largest arrays, such as the signs, are mostly fused away.
+        return chunk_length(peak / 2)
     return max(chunk_length(4 * peak), min(chunk_length(peak), 256))
 
 

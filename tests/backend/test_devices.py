@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import jaxsps
-from jaxsps._backend import devices
-from tests.support import near, record
+from tests.support import record
 
 
 def start(target, count, *cluster):
@@ -64,27 +63,7 @@ def test_two_processes_give_one_devices_results(alone, tmp_path):
         assert_same(alone, tmp_path / f"{number}.npz", 2)
 
 
-@pytest.fixture
-def as_if_on_a_gpu(monkeypatch):
-    """Take the accelerator's branches, on whatever device there is."""
-    jax.clear_caches()
-    for module in [m for name, m in sys.modules.items() if name.startswith("jaxsps.")]:
-        if getattr(module, "on_cpu", None) is devices.on_cpu and module is not devices:
-            monkeypatch.setattr(module, "on_cpu", lambda: False)
-    yield
-    jax.clear_caches()
-
-
 U, Y = record()
-
-
-def test_the_accelerator_path_gives_the_same_ranks(request):
-    region = jaxsps.sps(jaxsps.fir(U, Y, 2), key=0)
-    thetas = near(region, 5000)
-    expected = jaxsps.rank(region, thetas)
-    request.getfixturevalue("as_if_on_a_gpu")
-    with jax.enable_x64(True):
-        assert np.array_equal(jaxsps.rank(region, jax.device_put(thetas)), expected)
 
 
 def every_kernel(y, key):

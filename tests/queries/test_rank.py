@@ -170,3 +170,18 @@ def test_float32_screening_changes_no_rank_even_at_the_boundary():
     ranks = jaxsps.rank(region, thetas)
     assert np.array_equal(ranks, 100 - jaxsps.ellipsoids(region).contains(thetas).sum(axis=0))
     assert (ranks[0] == 95).all() and (ranks[1] == 96).all()
+
+
+@pytest.mark.parametrize("method", [jaxsps.sps, jaxsps.ud_sps])
+def test_contains_on_many_candidates_is_the_rank_test(method):
+    rng = np.random.default_rng(0)
+    for seed in range(12):
+        u, y = record(seed, rng.choice([8, 20, 60]), b=(0, 1, 0.5, 0.1), noise=0.3 * (seed > 0))
+        u = np.sign(u) if seed % 3 else u
+        region = method(jaxsps.fir(u, y, 2), key=seed, confidence=rng.choice([0.5, 0.95]))
+        # The slice starts at any alignment, and some candidates are very far out.
+        thetas = near(region, 600_000)[seed:]
+        thetas[::999] *= 1e200
+        assert np.array_equal(
+            jaxsps.contains(region, thetas), region.accepts(jaxsps.rank(region, thetas))
+        )

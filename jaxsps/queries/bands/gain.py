@@ -21,13 +21,13 @@ from jaxsps.sets.region import Region
 
 
 @kernel()
-def _bounded_gain(test: ConfidenceSet, rows: FrequencyRows) -> tuple[Array, Any]:
-    """The gain, and certified bounds on it if the set has any."""
+def ratio_ends(test: ConfidenceSet, rows: FrequencyRows) -> tuple[Array, Any]:
+    """Ratios such as the gain at the estimate, and certified bounds on them if the set has any."""
     top, bottom = rows.b.real, 0 * rows.b.real if rows.a is None else rows.a.real
     denominator = 1 - bottom @ test.estimate
     gain = top @ test.estimate / denominator
     found, slack = (
-        test.ratio_bounds(top + gain * bottom, -bottom, denominator),
+        test.ratio_bounds(top + gain[:, None] * bottom, -bottom, denominator),
         OUTWARD * jnp.abs(gain),
     )
     return gain, found and (gain - slack + found.lower, gain + slack + found.upper)
@@ -65,7 +65,7 @@ def static_gain(region: Region, model: Model, *, input: int | str | None = None)
     if rows and rows.a is None and is_quadric(region):
         gain, ends = rows.b.real @ on_host_if_eager(test.estimate), intervals(region, rows.b.real)
     elif rows:
-        gain, ends = _bounded_gain(test, rows)
+        gain, ends = ratio_ends(test, rows)
     if not (guaranteed := ends is not None):
         gain, ends = _sampled_gain(system, which, test.estimate, *edge_members(region))
     estimate, lower, upper = (part[0] for part in on_host_if_eager((gain, *cast(tuple, ends))))

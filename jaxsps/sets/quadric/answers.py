@@ -5,15 +5,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxsps._backend.batching import Batching, map_chunks
+from jaxsps._backend.batching import Batching, map_chunks, map_rows
 from jaxsps._backend.counting import candidates_a_chunk, depths, is_fused, whitened
-from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.devices import chunk_length, on_cpu
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import EPSILON
 from jaxsps._backend.pytree import pytree
 from jaxsps._backend.types import Array, Ranks, Theta, Thetas
 from jaxsps.sets.base import Box, Intervals, Reach, Witness
 from jaxsps.sets.ellipsoid import unit_ball_log_volume
+from jaxsps.sets.quadric.deciding import Deciding, deciding
 from jaxsps.sets.quadric.depth import largest_depth
 from jaxsps.sets.quadric.forms import Quadrics
 from jaxsps.sets.quadric.lines import lines_a_chunk, ranks_by_crossings, segments
@@ -22,6 +23,7 @@ from jaxsps.sets.quadric.supports import region_bounds
 from jaxsps.sets.rays import normalised
 from jaxsps.sets.region import rank_test_of
 
+_FEWEST_SCREENED = 2**16  # From this many candidates, it pays to find the Eᵢ that decide.
 _SHORTEST_LINE = 16  # Below this, ranking each point costs less than finding the roots.
 
 
@@ -37,6 +39,12 @@ class QuadricSet(Quadrics):
         if len(thetas) == 1:
             return self.m - self.depth(z[:, 0])[None]
         return self.m - depths(self.coefficients(), z)
+
+    def contains(self, thetas: Array) -> Array:
+        if thetas.size < _FEWEST_SCREENED * self.d or not (on_cpu() and is_fused(self.d)):
+            return super().contains(thetas)
+        length = self.batching().chunk
+        return map_rows(Deciding.holds, deciding(self), thetas, length, "testing", thorough=True)
 
     def witness(self) -> Witness:
         origin = jnp.zeros(self.d)

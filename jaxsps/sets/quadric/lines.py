@@ -2,14 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxsps._backend.counting import overflow_scale
 from jaxsps._backend.devices import chunk_length
-from jaxsps._backend.selection import sort_flagged
+from jaxsps._backend.selection import running_sums, sort_flagged
 from jaxsps._backend.types import Array, Theta, Thetas
 from jaxsps.sets.quadric.crossings import line_crossings
 from jaxsps.sets.quadric.forms import Quadrics
@@ -80,9 +79,5 @@ def ranks_by_crossings(test: Quadrics, along: Theta, points: Array, bases: Theta
     changes = changes.at[(index * lines + jnp.arange(lines, dtype=jnp.int32)).ravel()].add(
         jnp.stack([entering, -entering]).ravel(), mode="promise_in_bounds"
     )
-
-    def accumulate(ranks: jax.Array, change: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return ranks + change, ranks + change
-
     first = (test.m - jnp.sum(outside, axis=0)).astype(dtype)
-    return jax.lax.scan(accumulate, first, changes.reshape(-1, lines)[:-1])[1]
+    return running_sums(first, changes.reshape(-1, lines)[:-1])

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
-from jaxsps._backend.linalg import eigh, inverse_cholesky, left_singular, solve
+from jaxsps._backend.linalg import all_in_batch, eigh, inverse_cholesky, left_singular, solve
 from jaxsps._backend.types import Array, Thetas
 
 _SMALLEST_GAP = 1e-6
@@ -92,7 +92,8 @@ def principal(forms: Float[Array, "k size size"], rounding: Array) -> Principal:
 
     # Nearly always every M is safely positive definite, and Cholesky is ten times faster.
     safe = jnp.all(jnp.sum(inverse**2, axis=(1, 2)) < 1 / _SMALLEST_GAP)
-    return jax.lax.cond(safe & jnp.all(jnp.isfinite(forms)), by_cholesky, by_eigenvectors)
+    safe = all_in_batch(safe & jnp.all(jnp.isfinite(forms)))
+    return jax.lax.cond(safe, by_cholesky, by_eigenvectors)
 
 
 def components(sets: Principal, directions: Array) -> tuple[Array, Array]:
@@ -104,7 +105,7 @@ def components(sets: Principal, directions: Array) -> tuple[Array, Array]:
         return escaping <= sets.flat_tolerance[:, None] ** 2 * jnp.sum(directions**2, axis=1)
 
     everywhere = jnp.ones((len(flat), len(directions)), bool)
-    bounded = jax.lax.cond(jnp.any(flat), within_tolerance, lambda: everywhere)
+    bounded = jax.lax.cond(all_in_batch(~jnp.any(flat)), lambda: everywhere, within_tolerance)
     along = jnp.where(flat, 0, sets.axes) @ directions.T
     return along, bounded & (sets.level[:, None] < jnp.inf)
 
