@@ -161,6 +161,30 @@ def _single(n: int, d: int) -> None:
     )
 
 
+def redraw() -> None:
+    """From the data to the intervals of a region whose input is redrawn."""
+    n, d = 100_000, 10
+    u, noise = np.asarray(jaxsps.random_input(0, n)), np.random.default_rng(0).normal(size=n)
+    y = (
+        np.convolve(u, np.append(0, 0.8 ** np.arange(d)))[:n]
+        + noise
+        + 0.01 * np.cumsum(noise[::-1])
+    )
+
+    def ours() -> np.ndarray:
+        return np.array(jaxsps.intervals(jaxsps.sps(jaxsps.fir(u, y, d), key=0, redraw="switches")))
+
+    # Their redraws differ, so the widths agree only roughly.
+    compare(
+        f"redrawn input to intervals, n = {n:,}, d = {d}",
+        ours,
+        Baseline("batched NumPy", lambda: answers.redrawn_intervals(u, y, d, M, Q), 2),
+        agree=lambda ours, theirs: np.allclose(
+            np.ptp(ours, 0), np.ptp(theirs, 0), rtol=0.2, atol=0
+        ),
+    )
+
+
 def methods() -> None:
     """The general methods on the overview's bilinear example, n = 100."""
     u, y = map(np.asarray, jaxsps.systems.bilinear(0, 100))
@@ -274,4 +298,4 @@ def _experiments(m: int, trials: int = 100_000) -> None:
     )
 
 
-JOBS = [grid, scattered, outer, single, methods, responses, experiments]
+JOBS = [grid, scattered, outer, single, redraw, methods, responses, experiments]

@@ -41,6 +41,7 @@ from jaxsps.queries.sampling import Volume, sample, volume
 from jaxsps.queries.shape import boundary, project
 from jaxsps.report.analyze import analyze
 from jaxsps.report.delay import DelayScan, select_delay
+from jaxsps.report.design import random_input
 from jaxsps.report.diagnostics import Diagnostics
 from jaxsps.report.findings import Code, Finding, Verdict
 from jaxsps.report.identify import identify
@@ -113,6 +114,7 @@ __all__ = [
     "prefilter",
     "process",
     "project",
+    "random_input",
     "rank",
     "rank_grid",
     "rank_test",

@@ -63,10 +63,10 @@ Perturbation: TypeAlias = Signs | Permutations
 
 
 @pytree
-class Randomisation(abc.ABC):
-    """The m transformations of the noise in a test, made as they are needed. Number 0 is none.
+class Randomness:
+    """The source of a test's m random draws and of its order of ties. Draw 0 is the real data.
 
-    They depend on the key and the rows alone, never on chunks or padding.
+    The draws depend on the key and the rows alone, never on chunks or padding.
 
     Attributes:
         count: the number of rows. From there to `size` they are padding.
@@ -77,6 +77,33 @@ class Randomisation(abc.ABC):
     count: Count
     m: int = static()
     size: int = static()
+
+    def words(self, stream: Any, counter: Array) -> Array:
+        """A random uint64 for each pair of counters, by the hash behind `jax.random`."""
+        assert self.seed is not None
+        operands = (self.seed[0], self.seed[1], jnp.uint32(stream), jnp.uint32(counter))
+        # The primitive needs its operands alike, also under vmap: adding a common zero does both.
+        zero = (operands[0] ^ operands[2] ^ operands[3]) & 0
+        low, high = threefry2x32_p.bind(*(operand + zero for operand in operands))
+        return (high.astype(jnp.uint64) << 32) | low
+
+    def tie_keys(self) -> Integer[Array, " m"]:
+        """Numbers in the order of π."""
+        return self.given.tie_break if self.given else self.words(_TIE_STREAM, jnp.arange(self.m))
+
+    def wins_ties(self) -> Bool[Array, " others"]:
+        """For i = 1 … m − 1, whether π(i) < π(0), so that a tie counts against the candidate."""
+        keys = self.tie_keys()
+        return keys[1:] < keys[0]
+
+    def explicit(self, rows: int) -> Perturbation:
+        """The same randomness written out, for the first rows."""
+        raise InputError("Redrawn inputs are no signs or permutations: keep the key instead.")
+
+
+@pytree
+class Randomisation(Randomness, abc.ABC):
+    """The m transformations of the noise in a test, made as they are needed."""
 
     # Whether a constant added to the noise is left as it is, so that no offset can be tested.
     keeps_constants: ClassVar[bool] = False
@@ -100,24 +127,6 @@ class Randomisation(abc.ABC):
     @abc.abstractmethod
     def stored(self, table: Array, tie_break: Array) -> Perturbation:
         """Rows 1 … m − 1 of `table`, in the form that users keep."""
-
-    def _words(self, stream: Any, counter: Array) -> Array:
-        """A random uint64 for each pair of counters, by the hash behind `jax.random`."""
-        assert self.seed is not None
-        operands = (self.seed[0], self.seed[1], jnp.uint32(stream), jnp.uint32(counter))
-        # The primitive needs its operands alike, also under vmap: adding a common zero does both.
-        zero = (operands[0] ^ operands[2] ^ operands[3]) & 0
-        low, high = threefry2x32_p.bind(*(operand + zero for operand in operands))
-        return (high.astype(jnp.uint64) << 32) | low
-
-    def tie_keys(self) -> Integer[Array, " m"]:
-        """Numbers in the order of π."""
-        return self.given.tie_break if self.given else self._words(_TIE_STREAM, jnp.arange(self.m))
-
-    def wins_ties(self) -> Bool[Array, " others"]:
-        """For i = 1 … m − 1, whether π(i) < π(0), so that a tie counts against the candidate."""
-        keys = self.tie_keys()
-        return keys[1:] < keys[0]
 
     def resized(self, size: int) -> Self:
         """The same transformations with less padding."""
@@ -144,7 +153,7 @@ class SignFlips(Randomisation):
             return jnp.concatenate([jnp.ones((len(rows), 1)), drawn], axis=1)
         which = np.arange(self.m, dtype=np.uint64)
         streams = _SIGN_STREAM + np.arange(-(-self.m // 64), dtype=np.uint32)[:, None]
-        words = self._words(streams, rows // self.block)[..., None]
+        words = self.words(streams, rows // self.block)[..., None]
         if len(words) <= _MOST_WORDS_SELECTED:
             repeated = words[0]
             for number in range(1, len(words)):
@@ -159,7 +168,7 @@ class SignFlips(Randomisation):
         if self.given:
             drawn = self.given.signs[which - 1, rows]
         else:
-            words = self._words(_SIGN_STREAM + which // 64, rows // self.block)
+            words = self.words(_SIGN_STREAM + which // 64, rows // self.block)
             drawn = jnp.where((words >> jnp.uint64(which % 64)) & 1 == 0, 1.0, -1.0)
         return jnp.where(which == 0, 1.0, drawn)
 
@@ -192,7 +201,7 @@ class Shuffles(Randomisation):
             drawn = self.given.indices[which - 1]
         else:
             padding = np.uint64(2**63) | rows.astype(jnp.uint64) << self.size.bit_length()
-            keys = self._words(_PERMUTATION_STREAM + which, rows) >> 1
+            keys = self.words(_PERMUTATION_STREAM + which, rows) >> 1
             drawn = sorting_order(jnp.where(rows < self.count, keys, padding))
         return jnp.where((which == 0) | (rows >= self.count), rows, drawn)
 

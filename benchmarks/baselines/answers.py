@@ -82,3 +82,40 @@ def half_sample_intervals(x: np.ndarray, y: np.ndarray, signs: np.ndarray, q: in
     return np.stack(
         [np.sort(fits.min(axis=0), axis=0)[q - 1], np.sort(fits.max(axis=0), axis=0)[-q]]
     )
+
+
+def redrawn_intervals(u: Array, y: Array, d: int, m: int, q: int, taps: int = 10) -> Array:
+    """A FIR's joint intervals from permuted switches, whitened by the first fifth of the record."""
+    first, rng = len(u) // 5, np.random.default_rng(0)
+
+    def lags(signal: Array, count: int, start: int, stop: int) -> Array:
+        return np.stack([signal[..., start - k : stop - k] for k in range(1, count + 1)], axis=-2)
+
+    pilot, target = lags(u, d, d, first).T, y[d:first] - y[d:first].mean()
+    errors = target - pilot @ np.linalg.solve(pilot.T @ pilot, pilot.T @ target)
+    past = lags(errors, taps, taps, len(errors))
+    weights = np.append(1, -np.linalg.solve(past @ past.T, past @ errors[taps:]))
+    table = np.vstack(
+        [lags(lfilter(weights, 1, u), d, first, len(u)), lfilter(weights, 1, y)[first:]]
+    )
+    table -= table.mean(axis=1, keepdims=True)
+    switches, sums = (u[first:] != u[first - 1 : -1]), np.empty((m, d, d + 1))
+    signal, count = u.copy(), int(switches.sum())
+    for i in range(m):
+        if i:
+            switches = np.zeros(len(switches), bool)
+            switches[rng.choice(len(switches), count, replace=False, shuffle=False)] = True
+            signal[first:] = u[first - 1] * (
+                1 - 2 * np.logical_xor.accumulate(switches).view(np.int8)
+            )
+        columns = lags(np.convolve(signal, weights)[: len(u)], d, first, len(u))
+        means = columns.mean(axis=1)
+        gram = columns @ columns.T - columns.shape[1] * np.outer(means, means)
+        sums[i] = np.linalg.solve(np.linalg.cholesky(gram), columns @ table.T)
+    squares = sums.mT @ sums
+    forms = squares[0] - squares[1:]
+    inverse = np.linalg.inv(forms[:, :-1, :-1])
+    centers = (inverse @ forms[:, :-1, -1:])[..., 0]
+    levels = np.sum(centers * forms[:, :-1, -1], axis=1) - forms[:, -1, -1]
+    halves = np.sqrt(levels[:, None] * np.diagonal(inverse, axis1=1, axis2=2))
+    return np.stack([np.sort(centers - halves, 0)[q - 1], np.sort(centers + halves, 0)[-q]])

@@ -31,7 +31,7 @@ from jaxsps._backend.types import Array
 # function(shared, batch): `shared` goes to every device whole, and `batch` is split among them.
 Batched = Callable[[Any, Array], Any]
 
-_WORKERS = min(os.cpu_count() or 1, 8)
+WORKERS = min(os.cpu_count() or 1, 8)
 _SMALL_BATCH_SHARE = 64
 
 
@@ -120,10 +120,10 @@ def _overlapped(compiled: Batched, calls: Iterator[tuple[Any, Array]]) -> Iterat
     yield compiled(*next(calls))
     call = for_another_thread(lambda *arguments: jax.block_until_ready(compiled(*arguments)))
     pending: collections.deque[concurrent.futures.Future] = collections.deque()
-    with concurrent.futures.ThreadPoolExecutor(_WORKERS) as pool:
+    with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool:
         for arguments in calls:
             pending.append(pool.submit(call, *arguments))
-            if len(pending) > 2 * _WORKERS:
+            if len(pending) > 2 * WORKERS:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

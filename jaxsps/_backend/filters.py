@@ -39,6 +39,18 @@ def taps(weights: Any, signal: Signals, first_lag: int, ages: Ages) -> Signals:
     return sum(terms, namespace(signal).zeros_like(signal))
 
 
+def convolved(weights: Array, signals: Float[Array, "... n"], lead: int) -> Array:
+    """Unbroken signals on the last axis through a short filter, after `lead` zeros."""
+    n = signals.shape[-1]
+    if is_traced(weights, signals):
+        filtered = taps(weights, signals.T, 0, np.arange(n)).T
+        return jnp.pad(filtered, [(0, 0)] * (signals.ndim - 1) + [(lead, 0)])
+    padded = np.zeros((*signals.shape[:-1], lead + n))
+    for index in np.ndindex(signals.shape[:-1]):
+        padded[index][lead:] = np.convolve(signals[index], weights)[:n]
+    return padded
+
+
 def _recurse_on_host(feedback: np.ndarray, drive: np.ndarray, ages: np.ndarray) -> np.ndarray:
     """The recursion is a banded triangular system."""
     from scipy.linalg.lapack import dtbtrs

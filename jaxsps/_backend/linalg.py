@@ -157,6 +157,14 @@ def solve(matrix: Array, right: Array) -> Array:
     return _in_turn(jnp.linalg.solve, jnp.asarray(matrix), right)
 
 
+def whitened_sums(grams: Float[Array, "k p p"], sums: Float[Array, "k p _"]) -> Array:
+    """From XᵀX and XᵀT, the QᵀT of an orthonormal basis Q. A dependent column adds nothing."""
+    grams = grams + (1e-12 * grams + 1e-300) * np.eye(grams.shape[-1])
+    if not is_traced(grams, sums):
+        return np.linalg.solve(np.linalg.cholesky(grams), sums)
+    return solve_lower(cholesky(grams), sums)
+
+
 def left_singular(matrix: Array) -> tuple[Array, Array]:
     """The left singular vectors and the singular values."""
     return _in_turn(functools.partial(jnp.linalg.svd, full_matrices=False), matrix)[:2]

@@ -1,13 +1,20 @@
 """Loops and derivatives that run at once on concrete values, and are traced otherwise."""
 
+import concurrent.futures
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxsps._backend.precision import is_traced
+from jaxsps._backend.batching import WORKERS, map_chunks
+from jaxsps._backend.blas import blas_threads_for
+from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.precision import for_another_thread, is_eager, is_traced
 from jaxsps._backend.types import Array
+
+_LONGEST_BATCH = 16
 
 
 def loop_while(going: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
@@ -24,6 +31,19 @@ def map_each(function: Callable[[Any], Any], items: Array, traced: bool) -> Any:
     if traced:
         return jax.lax.map(function, items)
     return jax.tree.map(lambda *parts: np.stack(parts), *map(function, items))
+
+
+def map_batches(function: Callable[[Array], Array], items: np.ndarray, bytes_each: int) -> Array:
+    """A batched function of many items, a few at a time. On the host the cores share them."""
+    length = min(chunk_length(bytes_each), _LONGEST_BATCH)
+    if not is_eager():
+        return map_chunks(function, jnp.asarray(items), length)
+    batches = np.resize(items, (-(-len(items) // length), length))
+    first = function(batches[0])
+    with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool, blas_threads_for(9):
+        return np.concatenate([first, *pool.map(for_another_thread(function), batches[1:])])[
+            : len(items)
+        ]
 
 
 def jacobian(function: Callable[[Any], Array], point: Array, steps: Any, traced: bool) -> Array:

@@ -1,10 +1,8 @@
 """The `jaxsps` command."""
 
-import contextlib
 import io
 import json
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +13,9 @@ from jaxsps._backend.errors import InputError
 from jaxsps._backend.progress import working
 from jaxsps.cli import demo as paper
 from jaxsps.cli.cache import use_compilation_cache
+from jaxsps.cli.design import design
 from jaxsps.cli.families import FAMILIES, builder
+from jaxsps.cli.guards import check_target, user_errors
 from jaxsps.cli.options import (
     AtRest,
     Confidence,
@@ -32,6 +32,7 @@ from jaxsps.cli.options import (
     Page,
     Plot,
     RecordFile,
+    Redraw,
     Reference,
     SampleTime,
     Seed,
@@ -41,7 +42,6 @@ from jaxsps.cli.options import (
 from jaxsps.data.files import read_table
 from jaxsps.data.reading import Reader
 from jaxsps.report.findings import Code
-from jaxsps.report.text import printable
 
 _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 
@@ -54,29 +54,9 @@ app = typer.Typer(
 )
 
 
-@contextlib.contextmanager
-def _user_errors() -> Iterator[None]:
-    try:
-        yield
-    except (InputError, OSError) as error:
-        typer.echo(f"jaxsps: {printable(str(error))}", err=True)
-        raise typer.Exit(2) from None
-
-
-def _check_target(
-    option: str, path: Path | None, suffixes: tuple[str, ...], source: Path | None
-) -> None:
-    if path and source and path.exists() and source.exists() and path.samefile(source):
-        raise InputError(f"{option} would overwrite the record {source}: choose another name.")
-    if path and (path.suffix.lower() not in suffixes or not path.parent.is_dir() or path.is_dir()):
-        raise InputError(
-            f"{option} needs a {', '.join(suffixes)} file in an existing folder, not {path}."
-        )
-
-
 def _check_picture(path: Path | None, source: Path | None = None, page: Path | None = None) -> None:
-    _check_target("--plot", path, _PICTURES, source)
-    _check_target("--html", page, (".html", ".htm"), source)
+    check_target("--plot", path, _PICTURES, source)
+    check_target("--html", page, (".html", ".htm"), source)
 
 
 def _show(result: Any, as_json: bool, plot: Path | None, page: Path | None) -> None:
@@ -118,6 +98,7 @@ def identify(
     reference: Reference = None,
     confidence: Confidence = 0.95,
     seed: Seed = 0,
+    redraw: Redraw = None,
     at_rest: AtRest = False,
     time: Time = None,
     dt: SampleTime = None,
@@ -130,13 +111,15 @@ def identify(
     page: Page = None,
 ) -> None:
     """Choose a model: gains, time constants and dead times, with intervals."""
-    with _user_errors():
+    with user_errors():
         _check_picture(plot, file, page)
         with working("reading"):
             wanted = {"u": inputs, "y": outputs, "reference": reference or []}
             data = _signals(file, wanted, drop_gaps, decimal, sheet, missing, time, dt)
         _show(
-            jaxsps.identify(**data, key=seed, confidence=confidence, at_rest=at_rest),
+            jaxsps.identify(
+                **data, key=seed, confidence=confidence, at_rest=at_rest, redraw=redraw
+            ),
             as_json,
             plot,
             page,
@@ -181,6 +164,7 @@ def fit(
     confidence: Confidence = 0.95,
     seed: Seed = 0,
     noise: NoiseRule = "auto",
+    redraw: Redraw = None,
     offset: Offset = True,
     at_rest: AtRest = False,
     time: Time = None,
@@ -194,7 +178,7 @@ def fit(
     page: Page = None,
 ) -> None:
     """Fit a model of your choice: intervals, and a verdict on it."""
-    with _user_errors():
+    with user_errors():
         _check_picture(plot, file, page)
         given = {
             "order": order and _each("--order", order, inputs),
@@ -219,7 +203,11 @@ def fit(
             data = _signals(file, wanted, drop_gaps, decimal, sheet, missing, time, dt)
             step("testing")
             result = jaxsps.analyze(
-                build(**data, at_rest=at_rest), key=seed, confidence=confidence, noise=noise
+                build(**data, at_rest=at_rest),
+                key=seed,
+                confidence=confidence,
+                noise=noise,
+                redraw=redraw,
             )
         _show(result, as_json, plot, page)
 
@@ -244,6 +232,7 @@ def choose_order(
     confidence: Confidence = 0.95,
     seed: Seed = 0,
     noise: NoiseRule = "auto",
+    redraw: Redraw = None,
     offset: Offset = True,
     at_rest: AtRest = False,
     time: Time = None,
@@ -256,7 +245,7 @@ def choose_order(
     plot: Plot = None,
 ) -> None:
     """Test each order, and print its p-value."""
-    with _user_errors():
+    with user_errors():
         _check_picture(plot, file)
         if len(outputs) > 1 or (find_delay and delay):
             raise InputError("Give one --output, and either --delay or --find-delay.")
@@ -272,6 +261,7 @@ def choose_order(
                 at_rest=at_rest,
                 confidence=confidence,
                 noise=noise,
+                redraw=redraw,
                 **data,
             )
             delays = jaxsps.select_delay(max_delay=max_delay, **options) if find_delay else None
@@ -293,6 +283,9 @@ def choose_order(
             jaxsps.plot.scan_figure(orders).savefig(plot, dpi=130)
 
 
+app.command()(design)
+
+
 @app.command()
 def demo(
     plot: Plot = Path("jaxsps-demo.png"),
@@ -300,7 +293,7 @@ def demo(
     trials: Annotated[int, typer.Option(min=1, help="How many times to repeat it.")] = 10_000,
 ) -> None:
     """Run the undermodelling paper's experiment, and draw its Figure 1."""
-    with _user_errors():
+    with user_errors():
         _check_picture(plot)
         with working("simulating"):
             table = paper.counts(seed, trials)

@@ -28,6 +28,12 @@ Seed = Annotated[int, typer.Option(help="For the random signs.")]
 NoiseRule = Annotated[
     str, typer.Option(metavar="auto|independent", help="Whether to allow for correlated noise.")
 ]
+Redraw = Annotated[
+    str | None,
+    typer.Option(
+        metavar="switches|levels", help="The input was drawn at random: allow for any noise."
+    ),
+]
 Offset = Annotated[bool, typer.Option(help="Fit a constant for each experiment.")]
 Gaps = Annotated[
     bool, typer.Option("--drop-gaps", help="Leave out the rows that lost samples touch.")

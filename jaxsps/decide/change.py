@@ -19,9 +19,9 @@ from jaxsps.models.design import fit_on_host
 from jaxsps.models.prefilter import weighted
 from jaxsps.models.regression import Regression, linear
 from jaxsps.perturbations import rejected_ranks
-from jaxsps.report.examination import treat_noise
 from jaxsps.report.excitation import STUCK, explaining_excitation, is_stuck
 from jaxsps.report.joint import gain_names
+from jaxsps.report.noise import treat_noise
 from jaxsps.report.report import Report
 from jaxsps.report.text import Printed, Sheet, interval_cells
 from jaxsps.report.uncertainty import Uncertainty

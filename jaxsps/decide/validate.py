@@ -57,7 +57,9 @@ def validate(report: Report, u: Any, y: Any, *, gaps: str = "error") -> Validati
         raise InputError(f"y has {len(record.y.names)} outputs: pass that of this report alone.")
     inputs = matched_inputs("u", record, dynamics.inputs, report.model.timebase)
     outputs = np.asarray(record.y.values[:, 0])
-    simulated = simulate_record(report.model, report.estimate, inputs, outputs, record.y.lengths)
+    simulated = simulate_record(
+        report.model, report.model_estimate, inputs, outputs, record.y.lengths
+    )
     compared = np.where(np.isnan(simulated), np.nan, outputs)
     if not np.isfinite(compared).any():
         raise InputError(

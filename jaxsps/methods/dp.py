@@ -51,4 +51,4 @@ def dp(
             names=linear.names[:-1],
             precision=linear.precision[:-1],
         )
-    return drawn.region("DP", drawn.quadrics(linear.design(drawn.randomisation.size), linear.names))
+    return drawn.region("DP", drawn.quadrics(linear))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,9 +12,17 @@ from jaxsps._backend.devices import require_memory
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.types import Array
 from jaxsps.models.base import Guarantee, Model, require_model, require_rows
-from jaxsps.models.design import Design, require_independent
+from jaxsps.models.design import require_independent
 from jaxsps.models.equations import Equations
-from jaxsps.perturbations import Perturbation, Randomisation, given_size, randomise, rejected_ranks
+from jaxsps.models.regression import Regression
+from jaxsps.perturbations import (
+    Perturbation,
+    Randomisation,
+    Randomness,
+    given_size,
+    randomise,
+    rejected_ranks,
+)
 from jaxsps.sets.base import ConfidenceSet
 from jaxsps.sets.quadric.answers import QuadricSet
 from jaxsps.sets.quadric.setup import build_quadrics
@@ -29,6 +37,20 @@ def _table(randomisation: Randomisation, tested: Array) -> Array:
     return randomisation.table(tested)
 
 
+def quadric_set(
+    model: Regression, randomness: Randomness, ranks: tuple[int, int], extra: bool, sums: Any = None
+) -> QuadricSet:
+    """Check a regression's size and columns, and build its quadrics."""
+    design = model.design(randomness.size or model.padded_size(tight=False), extra)
+    (n, d), p, m = model.regressors.shape, design.tested, randomness.m
+    require_rows(n, p, "columns" + " (the extra ones included)" * extra)
+    job, remedy = f"A region with m = {m:,} and d = {d:,}", "lower m or the number of parameters"
+    require_memory(32 * m * (p + 1) * (d + 1) + 24 * n * p, job, remedy)
+    quadrics, inverse = build_quadrics(design, randomness, np.array(ranks), sums)
+    require_independent(inverse, design, model.names, model.extra_names * extra)
+    return quadrics
+
+
 @dataclasses.dataclass(frozen=True)
 class Draw:
     """A model with its randomness drawn, and the least and greatest rank that are accepted."""
@@ -38,20 +60,9 @@ class Draw:
     ranks: tuple[int, int]
     confidence: float
 
-    def quadrics(
-        self, design: Design, names: Sequence[str], extra: Sequence[str] = ()
-    ) -> QuadricSet:
-        """The quadric set of a design with these columns."""
-        (n, d), p, m = (len(self.model.rows), len(names)), design.tested, self.randomisation.m
-        require_rows(n, p, "columns" + " (the extra ones included)" * bool(extra))
-        job, remedy = (
-            f"A region with m = {m:,} and d = {d:,}",
-            "lower m or the number of parameters",
-        )
-        require_memory(32 * m * (p + 1) * (d + 1) + 24 * n * p, job, remedy)
-        quadrics, inverse = build_quadrics(design, self.randomisation, np.array(self.ranks))
-        require_independent(inverse, design, names, extra)
-        return quadrics
+    def quadrics(self, model: Regression, extra: bool = False) -> QuadricSet:
+        """The quadric set of a regression on these rows, with or without its extra columns."""
+        return quadric_set(model, self.randomisation, self.ranks, extra)
 
     @functools.cached_property
     def rowwise(self) -> Randomisation:

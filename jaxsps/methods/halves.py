@@ -3,6 +3,7 @@
 The same code runs in NumPy on concrete values, and is traced otherwise.
 """
 
+import abc
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -25,7 +26,7 @@ from jaxsps.models.regression import Regression
 from jaxsps.perturbations import SignFlips
 from jaxsps.sets.base import Intervals
 
-_RIDGE = 1e-11
+RIDGE = 1e-11
 _SINGULAR = 1e5  # A half whose inverse Gram matrix stretches a direction by this lacks it.
 _ROWS_AT_ONCE = 512
 
@@ -61,7 +62,7 @@ def _on_host(design: Design, signs: SignFlips, fit: Fit) -> Array:
 def eliminate(grams: Any, count: int) -> tuple[Any, Any]:
     """Regress the later columns on the first `count`: the coefficients, and what is left."""
     coefficients = solve(
-        grams[..., :count, :count] + _RIDGE * np.eye(count), grams[..., :count, count:]
+        grams[..., :count, :count] + RIDGE * np.eye(count), grams[..., :count, count:]
     )
     return coefficients, grams[..., count:, count:] - grams[..., count:, :count] @ coefficients
 
@@ -78,40 +79,96 @@ def between_halves(values: Float[Array, "2 others count"], q: Any) -> Intervals:
     return Intervals(-found[0], found[1])
 
 
+def solve_halves(grams: Array, d: int) -> tuple[Array, Array, Array]:
+    """As `eliminate`, for matrices that have their ridge; and which of them are singular."""
+    xp = namespace(grams)
+    # A fixed vector in general position shows that in the same solve.
+    probe = xp.broadcast_to(
+        np.cos(np.arange(d)[:, None] ** 2 + 0.5) + 0.1, (*grams.shape[:-2], d, 1)
+    )
+    fits = solve(grams[..., :d, :d], xp.concatenate([grams[..., :d, d:], probe], axis=-1))
+    reduced = grams[..., d:, d:] - grams[..., d:, :d] @ fits[..., :-1]
+    return fits[..., :-1], reduced, ~(xp.sum(fits[..., -1] ** 2, axis=-1) < _SINGULAR)
+
+
+def rounding_slack(fit: Fit) -> Scalar:
+    """How far rounding can move z. It is 1 or more after an exact fit."""
+    return 1e-9 + 8 * EPSILON * fit.size / fit.noise_scale + (fit.residual <= fit.floor)
+
+
 @pytree
-class Halves:
-    """The least-squares or instrumental fit to each half, and what it leaves of extra columns Ψ.
+class PairFits(abc.ABC):
+    """Two fits for each perturbation. It favours the quantities that lie between them.
 
     Attributes:
         thetas: the fits.
         unwhiten: θ = θ̂ + unwhiten · z.
+        slack: see `rounding_slack`.
+    """
+
+    estimate: Theta
+    thetas: Float[Array, "2 others d"]
+    unwhiten: Float[Array, "d d"]
+    slack: Scalar
+
+    @abc.abstractmethod
+    def first(self, m: int) -> "PairFits":
+        """Those of the first m − 1 perturbations."""
+
+    @abc.abstractmethod
+    def undetermined(self, directions: Thetas) -> Bool[Array, "2 others count"]:
+        """Whether each fit leaves each direction · θ open."""
+
+    @abc.abstractmethod
+    def p_value(self, tested: Sequence[int], beside: Sequence[int] = ()) -> Scalar:
+        """For "these extra columns add nothing" to the model with the extra columns `beside`."""
+
+    @abc.abstractmethod
+    def extended(self, added: Sequence[int]) -> tuple[Array, Array]:
+        """The fits when these extra columns join the model: θ, and their coefficients."""
+
+    def intervals(self, values: Array, slopes: Thetas, q: Any) -> Intervals:
+        """The single intervals of functions of θ, from their slopes and values at `thetas`."""
+        xp = namespace(values, slopes)
+        lower, upper = between_halves(xp.where(self.undetermined(slopes), np.nan, values), q)
+        slack = self.slack * safe_norm(slopes @ self.unwhiten, 1) + 4 * EPSILON * xp.abs(
+            slopes
+        ) @ xp.abs(self.estimate)
+        slack = xp.nan_to_num(slack, nan=np.inf, posinf=np.inf)
+        return Intervals(lower - slack, upper + slack)
+
+    def doubled_share(self, favouring: Bool[Array, " others"]) -> Scalar:
+        """The p-value, given which comparisons favour the perturbed side."""
+        xp = namespace(favouring, self.slack)
+        found = xp.minimum(2 * (1 + xp.sum(favouring)) / (len(favouring) + 1), 1.0)
+        return xp.where(self.slack < 1, found, 1.0)
+
+
+@pytree
+class Halves(PairFits):
+    """The least-squares or instrumental fit to each half, and what it leaves of extra columns Ψ.
+
+    Attributes:
         grams: each half's Gram matrix in z, with a tiny ridge.
         singular: whether it may lack a direction.
         on_extra: the change in each fit for a unit of each extra column.
         reduced: Ψ̃ᵀ[Ψ, y], where Ψ̃ is Ψ less that half's fit of it on the model.
         metric: Ψ̃ᵀΨ̃, with the fit on the instruments if there are any.
         extra_scale: what each extra column was divided by.
-        slack: how far rounding can move z. It is 1 or more after an exact fit.
     """
 
-    estimate: Theta
-    thetas: Float[Array, "2 others d"]
-    unwhiten: Float[Array, "d d"]
     grams: Float[Array, "2 others d d"]
     singular: Bool[Array, "2 others"]
     on_extra: Float[Array, "2 others d s"]
     reduced: Float[Array, "2 others s s+1"]
     metric: Float[Array, "2 others s s"]
     extra_scale: Float[Array, " s"]
-    slack: Scalar
 
     def first(self, m: int) -> "Halves":
-        """Those of the first m − 1 perturbations."""
         names = ("thetas", "grams", "singular", "on_extra", "reduced", "metric")
         return dataclasses.replace(self, **{k: getattr(self, k)[:, : m - 1] for k in names})
 
     def undetermined(self, directions: Thetas) -> Bool[Array, "2 others count"]:
-        """Whether each half leaves each direction · θ open."""
         xp, along = namespace(self, directions), (directions @ self.unwhiten).T
         along = along / xp.maximum(safe_norm(along), 1e-300)
 
@@ -125,18 +182,7 @@ class Halves:
         found[self.singular] = lacks(self.grams[self.singular])
         return found
 
-    def intervals(self, values: Array, slopes: Thetas, q: Any) -> Intervals:
-        """The single intervals of functions of θ, from their slopes and values at `thetas`."""
-        xp = namespace(values, slopes)
-        lower, upper = between_halves(xp.where(self.undetermined(slopes), np.nan, values), q)
-        slack = self.slack * safe_norm(slopes @ self.unwhiten, 1) + 4 * EPSILON * xp.abs(
-            slopes
-        ) @ xp.abs(self.estimate)
-        slack = xp.nan_to_num(slack, nan=np.inf, posinf=np.inf)
-        return Intervals(lower - slack, upper + slack)
-
     def p_value(self, tested: Sequence[int], beside: Sequence[int] = ()) -> Scalar:
-        """For "these extra columns add nothing" to the model with the extra columns `beside`."""
         xp, chosen, count = namespace(self), np.array([*beside, *tested]), len(beside)
         reduced, metric = (
             self.reduced[..., chosen[:, None], np.append(chosen, -1)],
@@ -146,16 +192,14 @@ class Halves:
             reduced, metric = eliminate(reduced, count)[1], eliminate(metric, count)[1]
         scores = reduced[..., -1]
         weighted = solve(
-            metric[0] + metric[1] + 10 * _RIDGE * np.eye(len(tested)), xp.moveaxis(scores, 0, -1)
+            metric[0] + metric[1] + 10 * RIDGE * np.eye(len(tested)), xp.moveaxis(scores, 0, -1)
         )
         products = xp.einsum("hkj,kjg->hgk", scores, weighted)
         # A product that is only rounding, as where a half has nothing to test, counts as a tie.
         favouring = ~(products[0, 1] > 1e-9 * (products[0, 0] + products[1, 1]) + self.slack**2)
-        found = xp.minimum(2 * (1 + xp.sum(favouring)) / (len(favouring) + 1), 1.0)
-        return xp.where(self.slack < 1, found, 1.0)
+        return self.doubled_share(favouring)
 
     def extended(self, added: Sequence[int]) -> tuple[Array, Array]:
-        """The halves' fits when these extra columns join the model: θ, and their coefficients."""
         chosen = np.array(added)
         amounts = eliminate(self.reduced[..., chosen[:, None], np.append(chosen, -1)], len(chosen))[
             0
@@ -202,27 +246,23 @@ def fit_halves(model: Regression, signs: SignFlips, compile_above: float = 0) ->
     sums = on_host_if_eager((_on_host if on_host else _streamed)(design, signs, fit))
 
     xp, whiten = namespace(sums), fit.noise_scale * fit.to_theta
-    ridge = _RIDGE * np.pad(np.eye(d, design.width, design.own.start), ((0, s), (0, 0)))
+    ridge = RIDGE * np.pad(np.eye(d, design.width, design.own.start), ((0, s), (0, 0)))
     both = np.array([1.0, -1.0])[:, None, None, None] * sums[1:]
     both += sums[0] + ridge
     grams = both if model.instruments is None else both[..., np.r_[design.own, d : d + s, -1]]
-    # A fixed vector in general position shows, in the same solve, which halves are singular.
-    probe = np.pad(np.cos(np.arange(d) ** 2 + 0.5) + 0.1, (0, s))[:, None]
-    probed = xp.concatenate([grams[..., d:], xp.broadcast_to(probe, (*grams.shape[:-1], 1))], -1)
-    fits = solve(grams[..., :d, :d], probed[..., :d, :])
-    reduced = grams[..., d:, d:] - grams[..., d:, :d] @ fits[..., :-1]
+    fits, reduced, singular = solve_halves(grams, d)
     usable = xp.all(xp.abs(fit.scaled_inverse) < WORST_CONDITION)
     return Halves(
         estimate=fit.estimate,
         thetas=xp.where(usable, fit.estimate + fits[..., s] @ whiten.T, np.nan),
         unwhiten=whiten,
         grams=grams[..., :d, :d],
-        singular=~(xp.sum(fits[..., -1] ** 2, axis=-1) < _SINGULAR),
+        singular=singular,
         on_extra=-whiten @ fits[..., :s] - fit.noise_scale * extra_fit / norms,
         reduced=xp.where(usable, reduced, np.nan),
         metric=reduced[..., :s]
         if model.instruments is None or not s
         else eliminate(both[..., : d + s], d)[1],
         extra_scale=fit.noise_scale / norms,
-        slack=1e-9 + 8 * EPSILON * fit.size / fit.noise_scale + (fit.residual <= fit.floor),
+        slack=rounding_slack(fit),
     )

@@ -4,24 +4,42 @@ from typing import Any
 
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import public
-from jaxsps.methods.draw import Draw, draw
+from jaxsps.methods.draw import draw
 from jaxsps.methods.rebuilt import rebuilt_region
-from jaxsps.models.base import Model
+from jaxsps.methods.redraw import redrawn_region
+from jaxsps.models.base import Model, require_model
 from jaxsps.models.instruments import with_instruments
+from jaxsps.models.redraws import Law
+from jaxsps.models.regression import Regression
 from jaxsps.perturbations import Perturbation
 from jaxsps.sets.region import Region
 
 
-def _quadric_region(method: str, drawn: Draw, extra: bool = False) -> Region:
-    if (model := drawn.model.regression()) is None:
+def _require_regression(method: str, model: Model) -> Regression:
+    if (linear := require_model(model, stay=True).regression()) is None:
         raise InputError(
             f"{method} needs a model that is linear in θ (linear, fir, laguerre, kautz or arx): "
             "use sps for this one."
         )
-    if extra and not model.extra_names:
+    if method == "UD-SPS" and not linear.extra_names:
         raise InputError("ud_sps needs extra columns: build the model with extra=1, or a matrix.")
-    design = with_instruments(model).design(drawn.randomisation.size, extra)
-    return drawn.region(method, drawn.quadrics(design, model.names, model.extra_names * extra))
+    return linear
+
+
+def _region(
+    method: str, model: Model, redraw: Law | None, key: Any, perturbation: Any, *level: Any
+) -> Region:
+    if method != "SPS":
+        model = _require_regression(method, model)
+    if redraw is not None:
+        return redrawn_region(method, model, redraw, None if perturbation else key, *level)
+    drawn = draw(model, key, perturbation, *level)
+    linear = drawn.model.regression()
+    if method == "SPS":
+        model.require_open_loop("sps")
+    if linear is None or (method == "SPS" and linear.past_outputs):
+        return rebuilt_region(method, drawn)
+    return drawn.region(method, drawn.quadrics(with_instruments(linear), method == "UD-SPS"))
 
 
 @public
@@ -33,6 +51,7 @@ def sps(
     confidence: float = 0.95,
     m: int | None = None,
     block: int = 1,
+    redraw: Law | None = None,
 ) -> Region:
     """The Sign-Perturbed Sums region, around the least-squares estimate.
 
@@ -49,6 +68,10 @@ def sps(
         confidence: 1 − q/m, for a whole number q.
         m: how many sums are ranked; by default the smallest that fits from 100 up.
         block: use one sign for this many rows. It stays exact, and resists correlated noise.
+        redraw: if the input was drawn at random, redraw it instead of flipping the noise. The
+            region is then exact for any noise at all, and θ has no offset. Give "switches" for
+            an input like `random_input`'s, "levels" for independent values that are each held
+            for one tick, or a function from a key to a fresh input.
 
     Returns:
         A `Region`. See Csáji, Campi and Weyer (2015).
@@ -57,11 +80,7 @@ def sps(
         >>> jaxsps.sps(jaxsps.fir(u, y, 2), key=0, confidence=0.9)
         Region(SPS, 90% exact, m=100, 197 rows; u[t-1], u[t-2])
     """
-    drawn = draw(model, key, perturbation, confidence, m, block)
-    model.require_open_loop("sps")
-    if (linear := drawn.model.regression()) and not linear.past_outputs:
-        return _quadric_region("SPS", drawn)
-    return rebuilt_region("SPS", drawn)
+    return _region("SPS", model, redraw, key, perturbation, confidence, m, block)
 
 
 @public
@@ -73,6 +92,7 @@ def ud_sps(
     confidence: float = 0.95,
     m: int | None = None,
     block: int = 1,
+    redraw: Law | None = None,
 ) -> Region:
     """SPS with undermodelling detection: the sums also take in the model's extra columns.
 
@@ -85,8 +105,7 @@ def ud_sps(
     Returns:
         A `Region`. See Carè, Campi, Csáji and Weyer (2021).
     """
-    drawn = draw(model, key, perturbation, confidence, m, block)
-    return _quadric_region("UD-SPS", drawn, extra=True)
+    return _region("UD-SPS", model, redraw, key, perturbation, confidence, m, block)
 
 
 @public
@@ -98,6 +117,7 @@ def iv_sps(
     confidence: float = 0.95,
     m: int | None = None,
     block: int = 1,
+    redraw: Law | None = None,
 ) -> Region:
     """SPS with instruments: an exact quadric region where the regressors depend on the noise.
 
@@ -112,5 +132,4 @@ def iv_sps(
         >>> jaxsps.iv_sps(jaxsps.arx(u, y, na=1, nb=2), key=0)
         Region(IV-SPS, 95% exact, m=100, 197 rows; y[t-1], u[t-1], u[t-2])
     """
-    drawn = draw(model, key, perturbation, confidence, m, block)
-    return _quadric_region("IV-SPS", drawn)
+    return _region("IV-SPS", model, redraw, key, perturbation, confidence, m, block)

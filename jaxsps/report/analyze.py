@@ -9,6 +9,7 @@ from jaxsps._backend.checks import probability
 from jaxsps._backend.precision import public, require_host
 from jaxsps.methods.pair_test import PAIRS
 from jaxsps.models.base import Model, require_model
+from jaxsps.models.redraws import Law
 from jaxsps.perturbations import key_words, rejected_ranks
 from jaxsps.report.assembly import report_of
 from jaxsps.report.coupled import coupled_reports
@@ -18,7 +19,13 @@ from jaxsps.report.report import Report, Reports
 
 @overload
 def analyze(
-    model: Model, *, key: Any, confidence: float = ..., noise: str = ..., m: int | None = ...
+    model: Model,
+    *,
+    key: Any,
+    confidence: float = ...,
+    noise: str = ...,
+    m: int | None = ...,
+    redraw: Law | None = ...,
 ) -> Report: ...
 @overload
 def analyze(
@@ -28,6 +35,7 @@ def analyze(
     confidence: float = ...,
     noise: str = ...,
     m: int | None = ...,
+    redraw: Law | None = ...,
 ) -> Reports: ...
 @public
 def analyze(
@@ -37,6 +45,7 @@ def analyze(
     confidence: float = 0.95,
     noise: str = "auto",
     m: int | None = None,
+    redraw: Law | None = None,
 ) -> Report | Reports:
     """Estimate, intervals, diagnostics and a verdict on the model. It runs on the host.
 
@@ -51,6 +60,7 @@ def analyze(
             guarantee is then approximate). "independent" never does, and is far off if the noise
             is correlated.
         m: as for `sps`, for the joint region.
+        redraw: as for `sps`. The report then holds for any noise, and `noise` is not used.
 
     Returns:
         A `Report`, or `Reports`.
@@ -69,7 +79,8 @@ def analyze(
     level, seed = 1 - share if several else confidence, np.asarray(key_words(key))
     rejected_ranks(level, m)
     pairs = rejected_ranks(level, None, 2, PAIRS)[0]
-    reports = [report_of(examine(one, seed, level, noise, pairs), seed, level, m) for one in models]
+    found = (examine(one, seed, level, noise, pairs, redraw=redraw) for one in models)
+    reports = [report_of(one, seed, level, m) for one in found]
     if all(one.dynamics and one.dynamics.coupled == len(models) - 1 > 0 for one in models):
         reports = coupled_reports(reports)
     return Reports(reports) if several else reports[0]

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxsps._backend.types import Array
@@ -116,6 +117,9 @@ def report_of(
     if np.any(ends.lower > ends.upper) and not ends.certified and found.trusted:
         verdict, reason = Verdict.INCONCLUSIVE, _NO_POINT
 
+    kept = len(region.names)
+    ends = jax.tree.map(lambda end: np.insert(end, [kept] * (d - kept), 0), ends)
+
     # Rows: the single interval's ends, and the joint one's. What widens the first widens both.
     table = np.array(
         [single.lower, single.upper, ends.lower - single.rounding, ends.upper + single.rounding]
@@ -124,9 +128,7 @@ def report_of(
     wider[d - (source.dynamics.offset if source.dynamics else 0) : d] = True
     table[2:, wider] = np.array([table[::2].min(axis=0), table[1::2].max(axis=0)])[:, wider]
     # The offsets take in the mean of correlated noise, which the record cannot show.
-    offsets = (
-        range(d - source.dynamics.offset, d) if found.weighted and source.dynamics else range(0)
-    )
+    offsets = range(d - source.dynamics.offset if found.weighted and source.dynamics else kept, d)
     notes = [_UNBOUNDED] * bool(np.isinf(np.delete(table, offsets, axis=1)).any())
     table[:, offsets] = [[-np.inf], [np.inf]] * 2
     if found.trusted and (
@@ -156,14 +158,15 @@ def report_of(
         table[:, positive] = np.maximum(table[:, positive], 0)
     inputs, estimate = gain_names(source), single.estimate.tolist()
     names = [*source.names, *(f"gain of {name}" for name in inputs)]
+    singles = list(zip(names, zip(estimate, *table[:2].tolist())))
     loosest = Guarantee.APPROXIMATE if found.step or allowance else Guarantee.EXACT
     proved = Guarantee.AT_LEAST if found.tested.instruments is None else Guarantee.APPROXIMATE
     return Report(
         model=model,
         region=dataclasses.replace(region, guarantee=region.guarantee.weakened(loosest)),
-        intervals=Intervals(table[2, :d], table[3, :d], ends.certified),
+        intervals=Intervals(table[2, :kept], table[3, :kept], ends.certified),
         gains=OrderedDict(zip(inputs, zip(estimate[d:], *table[2:, d:].tolist()))),
-        single=OrderedDict(zip(names, zip(estimate, *table[:2].tolist()))),
+        single=OrderedDict([*singles[:kept], *singles[d:]]),
         single_guarantee=found.tested.guarantee.weakened(proved).weakened(loosest),
         uncertainty=uncertainty,
         measured=curves[0],

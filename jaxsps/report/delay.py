@@ -9,6 +9,7 @@ from jaxsps._backend.checks import one_of, whole_number
 from jaxsps._backend.precision import public, require_host
 from jaxsps.models.base import Guarantee
 from jaxsps.models.lags import fir
+from jaxsps.models.redraws import Law
 from jaxsps.models.regression import Regression
 from jaxsps.models.transients import without_transients
 from jaxsps.perturbations import key_words
@@ -78,6 +79,7 @@ def select_delay(
     m: int | None = None,
     noise: str = "auto",
     dt: float | None = None,
+    redraw: Law | None = None,
 ) -> DelayScan:
     """The longest delay that UD-SPS does not reject, common to all inputs. It runs on the host.
 
@@ -89,7 +91,8 @@ def select_delay(
     to the length that the data need, and the guarantee is approximate.
 
     An ARX model has the delay of its impulse response, so "arx" is tested as "fir" is: with
-    instruments, a long ARX model is so weakly identified that it passes delays far too long.
+    instruments, a long ARX model is so weakly identified that it passes delays far too long. With
+    `redraw`, so is "laguerre".
 
     Args:
         max_delay: the longest delay to try.
@@ -107,6 +110,8 @@ def select_delay(
     """
     require_host("select_delay")
     one_of("noise", noise, ("auto", "independent"))
+    if redraw is not None and model == "laguerre":
+        model, pole = "fir", None
     longest = whole_number("max_delay", max_delay, 1)
     most = (4 if model == "laguerre" else 20) if max_order is None else max_order
     kept = whole_number("max_order", most, 1) if order is None else whole_number("order", order, 1)
@@ -127,7 +132,7 @@ def select_delay(
         nb = longest + kept if order is not None else _needed_lags(build(longest + kept, 0), noise)
         widest, longest = build(nb, 0), min(longest, nb - 1)
         steps = entry_steps(widest, [], [max(longest + 1 - lag, 1) for lag in range(nb)])
-    found = nested_tests(treated(widest, noise), steps, key, confidence, m)
+    found = nested_tests(widest, steps, key, confidence, m, noise, redraw)
     found["p_values"] = np.append(1.0, found["p_values"][-2::-1])
     found["rejected"] = np.append(False, found["rejected"][-2::-1])
     if order is None and model != "laguerre":
@@ -139,6 +144,7 @@ def select_delay(
         np.asarray(key_words(key)),
         confidence,
         noise,
+        redraw=redraw,
     )
     notes = (*whole.faults, *diagnose(whole).notes, *longer)
     return DelayScan(

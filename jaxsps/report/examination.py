@@ -5,38 +5,27 @@ It needs no region, and so no program that is compiled for the model's size.
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxsps._backend.checks import one_of
-from jaxsps._backend.least_squares import least_squares
-from jaxsps._backend.types import Array
 from jaxsps.data.dynamics import lag_name
-from jaxsps.methods.halves import Halves, fit_halves
-from jaxsps.methods.pair_test import PAIRS, pair_signs
+from jaxsps.methods.halves import PairFits
 from jaxsps.models.base import Model
-from jaxsps.models.design import fit_on_host
-from jaxsps.models.prefilter import (
-    Weighting,
-    free_columns,
-    linearised,
-    require_room,
-    weighted,
-    weighted_fit,
-)
+from jaxsps.models.prefilter import require_room
+from jaxsps.models.redraws import Law
 from jaxsps.models.regression import Regression
-from jaxsps.models.transients import without_transients
 from jaxsps.report.excitation import STUCK, explaining_excitation, is_stuck
 from jaxsps.report.findings import Code, Finding, Verdict
-from jaxsps.report.groups import Group, column_groups
+from jaxsps.report.groups import Group
 from jaxsps.report.scores import Extension, Score, score_groups
 from jaxsps.report.sensor import coarse_step
-from jaxsps.report.whiteness import looks_white, may_hide_drift, strongest_lag, whiteness
+from jaxsps.report.trials import Trial, redrawn_trial, signed_trial
+from jaxsps.report.whiteness import strongest_lag
 
 _FEWEST_PERTURBATIONS = 400
 _FAR_LAG_SHARE = 0.5
-_COMPILE_ABOVE = 2e10
 
 _NOT_REJECTED = "The data show nothing that the model lacks, which does not prove it adequate."
 _ONLY_ROUNDING = "The residuals are only rounding errors."
@@ -55,6 +44,7 @@ class Examination:
         linear: that model as a regression in time, and `tested` on the rows that were tested.
         whiteness: the p-value of the residuals before any weighting.
         residuals: the noise at each row in time, after any weighting.
+        caveat: with `redraw`, why the input does not fit its law, or "".
         step: the sensor's step if it is coarse, and otherwise 0.
         p_values: each group's, for "it adds nothing".
         faults: the findings against the model, the likeliest cause first.
@@ -63,9 +53,11 @@ class Examination:
     source: Model
     linear: Regression
     tested: Regression
-    halves: Halves
+    halves: PairFits
     whiteness: float
     residuals: np.ndarray
+    caveat: str
+    redraw: Law | None
     step: float
     p_values: dict[Code, float]
     p_value: float | None
@@ -109,78 +101,10 @@ def _reproduces(model: Model) -> bool:
     return bool(np.nanstd(measured - simulated) <= 1e-4 * np.nanstd(measured))
 
 
-def _surplus_as_extra(model: Model) -> Model:
-    """Surplus instruments make a region deceptively narrow, so they serve the verdict alone."""
-    linear, d = model.regression(), len(model.names)
-    if linear is None or linear.instruments is None or linear.instruments.shape[1] == d:
-        return model
-    surplus = [f"instrument {j + 1}" for j in range(d, linear.instruments.shape[1])]
-    return dataclasses.replace(
-        linear,
-        instruments=linear.instruments[:, :d],
-        extra=np.hstack([linear.instruments[:, d:], linear.extra]),
-        extra_names=(*surplus, *linear.extra_names),
-    )
-
-
-def _residuals(model: Regression) -> np.ndarray:
-    model.require_identifiable(fit := fit_on_host(model.design(len(model.rows))))
-    return np.asarray(model.outputs - model.regressors @ fit.estimate) * (fit.residual > fit.floor)
-
-
-class Treated(NamedTuple):
-    """A model in time at its best estimate, as a regression, with its weights and its whiteness."""
-
-    source: Model
-    linear: Regression
-    weighting: Weighting | None
-    whiteness: float
-
-
-def treat_noise(model: Model, noise: str, mixed: bool = False) -> Treated:
-    """Apply a report's `noise` rule. With `mixed`, cosines are used even for white noise."""
-    one_of("noise", noise, ("auto", "independent"))
-    source, asked = (
-        _surplus_as_extra(model.in_time()),
-        mixed or getattr(model, "noise_spectrum", None) is not None,
-    )
-    if not _residuals(linear := linearised(source)).any():
-        return Treated(source, linear, None, 1.0)
-    if (
-        linear.dynamics
-        and linear.past_outputs
-        and not asked
-        and (linear.reference is None or min(linear.dynamics.delay))
-    ):
-        # Under white noise an ARX model's past signals are their own best instruments.
-        own = dataclasses.replace(linear, instruments=linear.regressors)
-        if looks_white(white := whiteness(own), own):
-            return Treated(source, own, None, white)
-    white = whiteness(linear)
-    if not asked and (noise == "independent" or looks_white(white, linear)):
-        return Treated(source, linear, None, white)
-    source, weighting = weighted_fit(source)
-    return Treated(source, linearised(source), weighting, white)
-
-
-def _whitened_residuals(linear: Regression, theta: Array, weighting: Weighting) -> np.ndarray:
-    errors, free = (
-        weighting(linear.outputs - linear.regressors @ theta),
-        weighting(free_columns(linear)),
-    )
-    return weighting.basis.in_time(
-        errors - free @ least_squares(free, errors, 1e-20) if free.size else errors
-    )
-
-
-def _far_lag(
-    source: Model, linear: Regression, errors: np.ndarray, weighting: Any, tolerance: float
-) -> Score:
+def _far_lag(trial: Trial, tolerance: float) -> Score:
     """The test of the one lag that the residuals follow most, such as a long dead time."""
-    signals = linear.rows.lag(np.asarray(source.exogenous()[0]), 0)
-    if weighting is not None:
-        signals = weighting.basis.in_time(weighting(signals))
-    p_value, which, lag = strongest_lag(errors, np.asarray(signals), linear.rows.samples())
+    source, errors = trial.source, trial.residuals
+    p_value, which, lag = strongest_lag(errors, np.asarray(trial.signals), trial.samples)
     names = source.dynamics.inputs if source.dynamics and source.reference is None else None
     name = lag_name(names[which] if names else "the input", lag)
     finding = Finding(f"The residuals follow {name}. Check the delay and the order.", Code.FAR_LAG)
@@ -189,7 +113,7 @@ def _far_lag(
     return Score(finding, _FAR_LAG_SHARE, 1.0 if small else p_value)
 
 
-def _effect(linear: Regression, halves: Halves, group: Group, first: int) -> float:
+def _effect(linear: Regression, halves: PairFits, group: Group, first: int) -> float:
     """The root mean square of what a group's columns would add to the model's output."""
     thetas, amounts = halves.extended(range(first, first + group.columns.shape[1]))
     change = np.median(thetas - halves.thetas, axis=(0, 1))
@@ -198,15 +122,14 @@ def _effect(linear: Regression, halves: Halves, group: Group, first: int) -> flo
     )
 
 
-def _rests_on_few_rows(linear: Regression, key: Any) -> bool:
-    """Whether halves of the rows leave a parameter open, as with one row before a step."""
-    halves = fit_halves(linear, pair_signs(linear, key, PAIRS), _COMPILE_ABOVE)
-    unit = np.eye(len(linear.names))
-    return not np.isfinite(tuple(halves.intervals(halves.thetas, unit, 1))).all()
-
-
 def examine(
-    model: Model, key: Any, confidence: float, noise: str, m: int = 0, tolerance: float = 0.0
+    model: Model,
+    key: Any,
+    confidence: float,
+    noise: str,
+    m: int = 0,
+    tolerance: float = 0.0,
+    redraw: Law | None = None,
 ) -> Examination:
     """Test a model at this level, with at least m perturbations.
 
@@ -216,45 +139,20 @@ def examine(
     inputs, level = 0 if model.inputs is None else model.inputs.shape[1], 1 - confidence + 1e-12
     # The least p-value, 2/m, must reach the least share of the level, which is a tenth.
     m = max(m, _FEWEST_PERTURBATIONS, 200 * math.ceil(0.1 / level))
+    one_of("noise", noise, ("auto", "independent"))
     require_room("An analysis", model, 10 * inputs + 5, m)
     with explaining_excitation(model):
-        source, linear, weighting, white = treat_noise(model, noise)
-        # A linearised model has no exact guarantee to lose, so cosines may share those rows out.
-        free = noise == "auto" and weighting is None and source.regression() is None
-        if (
-            free
-            and source.dynamics
-            and _residuals(linear).any()
-            and _rests_on_few_rows(linear, key)
-        ):
-            source, linear, weighting, white = treat_noise(model, noise, mixed=True)
-        plain = _residuals(linear)
-    groups = [
-        group._replace(
-            columns=without_transients(linear.transients, source.as_noise(group.columns))
+        trial = (
+            signed_trial(model, key, m, noise)
+            if redraw is None
+            else redrawn_trial(model, key, m, redraw)
         )
-        for group in column_groups(source, weighting is not None)
-    ]
-    extra = np.hstack([linear.extra[:, :0], *(group.columns for group in groups)])
-    wide, tested, errors = dataclasses.replace(linear, extra=extra), linear, plain
-    if weighting is not None:
-        wide, tested = weighted(wide, weighting), weighted(linear, weighting)
-    halves = fit_halves(wide, pair_signs(wide, key, m), _COMPILE_ABOVE)
-    if source.regression() is None:
-        # Where a search has stopped at a limit, its linearisation would step past it.
-        shift = source.plain_estimate() - halves.estimate
-        halves = dataclasses.replace(
-            halves, estimate=halves.estimate + shift, thetas=halves.thetas + shift
-        )
-    if weighting is not None:
-        errors = _whitened_residuals(linear, halves.estimate, weighting)
-
+    source, linear, halves, groups = trial.source, trial.linear, trial.halves, trial.groups
     measured = np.asarray(source.simulated(halves.estimate)[0])
-    step = coarse_step(measured, plain) if source.dynamics else 0.0
-    drifting = weighting is not None or (noise == "auto" and may_hide_drift(white, linear))
-    scores, extensions = score_groups(halves, groups, drifting)
-    if inputs and errors.any() and not step:
-        scores.append(_far_lag(source, linear, errors, weighting, tolerance))
+    step = coarse_step(measured, trial.plain) if source.dynamics else 0.0
+    scores, extensions = score_groups(halves, groups, trial.drifting)
+    if inputs and trial.residuals.any() and not step:
+        scores.append(_far_lag(trial, tolerance))
     # A fault is excused if rounding could make it, or if it is within the tolerance.
     limit, excused = max(step / 12**0.5, tolerance * np.nanstd(measured)), []
     for k, first in enumerate(np.cumsum([0, *(group.columns.shape[1] for group in groups)])[:-1]):
@@ -278,12 +176,8 @@ def examine(
         (one for p, one in adjusted if p <= level), key=lambda one: one.code != Code.CONSTANTS
     )
     return Examination(
-        source=source,
-        linear=linear,
-        tested=tested,
-        halves=halves,
-        whiteness=white,
-        residuals=errors,
+        *trial[:7],
+        redraw=redraw,
         step=step,
         p_values=p_values,
         p_value=min(1.0, *(p for p, _ in adjusted)) if adjusted else None,

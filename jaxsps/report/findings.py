@@ -31,6 +31,8 @@ class Code(State):
     NOT_CONVERGED = "not converged"
     NO_POINT_FOUND = "no point found"
     WEAK_INPUT = "weak input"
+    RANDOM_INPUT = "random input"
+    NOT_RANDOM = "input not random"
     COARSE_SENSOR = "coarse sensor"
     CORRELATED_NOISE = "correlated noise"
     SKEWED_NOISE = "skewed noise"

@@ -1,6 +1,7 @@
 """The named groups of columns with which a verdict looks for what a model lacks."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -159,26 +160,31 @@ def _group(code: Code, columns: Any, gains: Any, remedy: str = "", dynamics: Any
     return Group(Finding(remedy or text, code), share, columns, np.asarray(gains, float), lags)
 
 
-def column_groups(model: Model, weighted: bool) -> list[Group]:
-    """The groups of a model with an input; or else the extra columns of a regression."""
-    if model.inputs is None:
-        linear = model.regression()
-        extra = np.zeros((0, 0)) if linear is None else np.asarray(linear.extra)
-        return [_group(Code.EXTRA_COLUMNS, extra, np.zeros((extra.shape[1], 0)))] * bool(extra.size)
-    signals, delays = model.exogenous()
-    signals, count = np.asarray(signals), model.inputs.shape[1]
+def input_groups(model: Model, signals: np.ndarray, codes: Sequence[Code] = ()) -> list[Group]:
+    """The groups that are made from these input signals: all of them, or some."""
     # A reference's lags are instruments, and no part of the plant's response.
-    paths = np.eye(signals.shape[1], count) * (model.reference is None)
+    paths = np.eye(signals.shape[1], cast(Any, model.inputs).shape[1]) * (model.reference is None)
+    delays = model.exogenous()[1]
     each = [_input_columns(model, j, signals[:, j], delay) for j, delay in enumerate(delays)]
-    groups = [
+    return [
         _group(
             code,
             np.column_stack([column for one in each for column, *_ in one[code]]),
             [gain * path for one, path in zip(each, paths) for _, gain, *_ in one[code]],
             dynamics=[column[2:] for one in each for column in one[code]],
         )
-        for code in each[0]
+        for code in codes or each[0]
     ]
+
+
+def column_groups(model: Model, weighted: bool) -> list[Group]:
+    """The groups of a model with an input; or else the extra columns of a regression."""
+    if model.inputs is None:
+        linear = model.regression()
+        extra = np.zeros((0, 0)) if linear is None else np.asarray(linear.extra)
+        return [_group(Code.EXTRA_COLUMNS, extra, np.zeros((extra.shape[1], 0)))] * bool(extra.size)
+    signals, count = np.asarray(model.exogenous()[0]), model.inputs.shape[1]
+    groups = input_groups(model, signals)
     lengths, constants = model.rows.experiment_lengths(), _constants(model, signals)
     if constants.size:
         remedy = _EACH * bool(model.dynamics and model.dynamics.offset)

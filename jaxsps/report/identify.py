@@ -19,6 +19,7 @@ from jaxsps.models.base import Guarantee
 from jaxsps.models.closed_loop import explained_input
 from jaxsps.models.design import DependentColumns
 from jaxsps.models.process import in_closed_loop, moving_inputs, require_input_change
+from jaxsps.models.redraws import Law
 from jaxsps.perturbations import key_words, rejected_ranks
 from jaxsps.report.assembly import Allowance, report_of, singles_of
 from jaxsps.report.candidates import FIT_POINTS, Candidate, Shortlist
@@ -73,6 +74,7 @@ class _Choice:
     shortlist: Shortlist
     key: Any
     confidence: float
+    redraw: Law | None
     done: dict[Candidate, Assessed | None] = dataclasses.field(default_factory=dict)
 
     def assessed(self, one: Candidate) -> Assessed | None:
@@ -80,7 +82,9 @@ class _Choice:
             self.shortlist.tell(f"testing {one.title}")
             pairs, self.done[one] = rejected_ranks(self.confidence, None, 2, PAIRS), None
             with contextlib.suppress(DependentColumns, np.linalg.LinAlgError):
-                found = examine(one.model, self.key, self.confidence, "auto", pairs[0], _TOLERANCE)
+                found = examine(
+                    one.model, self.key, self.confidence, "auto", pairs[0], _TOLERANCE, self.redraw
+                )
                 gains = np.array(singles_of(found, uncertainty_of(found, *pairs))[:3])
                 self.done[one] = Assessed(
                     one, found, gains := gains[:, len(one.model.names) :], self._bounded(gains)
@@ -157,7 +161,12 @@ def _notes(
 
 
 def _identified(
-    record: Record, key: Any, confidence: float, at_rest: bool, tell: Callable[[str], None]
+    record: Record,
+    key: Any,
+    confidence: float,
+    at_rest: bool,
+    redraw: Law | None,
+    tell: Callable[[str], None],
 ) -> Report:
     inputs, moving, closed = (
         record["u"],
@@ -166,7 +175,7 @@ def _identified(
     )
     record = dataclasses.replace(record, signals={**record.signals, "u": inputs.columns(moving)})
     shortlist = Shortlist(explained_input(record) if closed else record, at_rest, tell)
-    choice = _Choice(shortlist, key, confidence)
+    choice = _Choice(shortlist, key, confidence, redraw)
     shortlist.process_models()
     shortlist.gain_models()
     shortlist.output_error_models(patience=1)
@@ -213,6 +222,7 @@ def identify(
     at_rest: bool = False,
     reference: Any = None,
     gaps: str = "error",
+    redraw: Law | None = None,
 ) -> Report | Reports:
     """Choose a model of a record, and report on it. It runs on the host.
 
@@ -224,6 +234,8 @@ def identify(
     Args:
         at_rest: the inputs were zero before the record, as for a step in the very first row.
         reference: the set point, if the record is from a closed loop.
+        redraw: as for `sps`, in open loop. For an exact result, pass the chosen structure and
+            another record to `analyze`.
 
     The other arguments are those of `fir` and `analyze`.
 
@@ -248,12 +260,14 @@ def identify(
     needed = _FEWEST_ROWS + 3 * (len(record["u"].names) - 1) + len(record.y.lengths) - 1
     if (rows := int(np.isfinite(record.y.values).all(axis=1).sum())) < needed:
         raise InputError(f"{rows} rows are too few for any model: record at least {needed}.")
+    if redraw is not None and reference is not None:
+        raise InputError("In closed loop, use redraw with analyze, on an arx model with reference.")
     require_input_change(record, at_rest, every=False)
     for name, values in zip(record.y.names, record.y.values.T):
         if np.fmax.reduce(values) == np.fmin.reduce(values):
             raise InputError(f"{name!r}: {STUCK}")
     with working("fitting") as tell, blas_threads_for(9):
         found: Any = record.for_each_output(
-            lambda one: _identified(one, seed, level, at_rest, tell)
+            lambda one: _identified(one, seed, level, at_rest, redraw, tell)
         )
     return Reports(found) if count > 1 else found

@@ -42,8 +42,9 @@ def gain_names(model: Model) -> tuple[str, ...]:
 
 
 def _joint(model: Model, exact_fit: bool, options: dict[str, Any]) -> Joint:
-    linear, d, inputs = model.regression(), len(model.names), gain_names(model)
+    linear, inputs = model.regression(), gain_names(model)
     region = (iv_sps if linear and linear.regressors_hold_noise else sps)(model, **options)
+    d = len(region.names)
     if exact_fit and is_quadric(region):
         test = quadrics_of(region, "analyze").with_ties_inside()
         promise = region.guarantee.weakened(Guarantee.AT_LEAST)
@@ -82,6 +83,10 @@ def _candidates(found: Examination) -> Iterator[Model]:
 def joint_region(found: Examination, **options: Any) -> Joint:
     """The first region that bounds the gains; or else the first that can be made."""
     made, refusal = [], None
+    if found.redraw is not None:
+        return _joint(
+            found.source, bool(found.halves.slack >= 1), {**options, "redraw": found.redraw}
+        )
     for model in _candidates(found):
         try:
             made.append(_joint(model, bool(found.halves.slack >= 1), options))

@@ -11,12 +11,13 @@ from jaxsps._backend.precision import public, require_host
 from jaxsps.data.record import read_record
 from jaxsps.methods.pair_test import PAIRS
 from jaxsps.models.base import Guarantee
+from jaxsps.models.redraws import Law
 from jaxsps.models.regression import Regression
 from jaxsps.perturbations import key_words, rejected_ranks
 from jaxsps.report.diagnostics import describe_noise, diagnose
 from jaxsps.report.examination import Examination, examine
 from jaxsps.report.findings import Code
-from jaxsps.report.scan import Scan, entry_steps, nested_factor, nested_tests, treated, widest_model
+from jaxsps.report.scan import Scan, entry_steps, nested_factor, nested_tests, widest_model
 
 _CLEAR = 6.0  # A term of this many standard errors stands clear of the noise.
 _MOST_WORK = 1e8  # In orders times rows times columns squared: about a second of verdicts.
@@ -120,6 +121,7 @@ def select_order(
     m: int | None = None,
     noise: str = "auto",
     dt: float | None = None,
+    redraw: Law | None = None,
 ) -> OrderScan:
     """The shortest order that is not rejected, and that holds the whole gain. It runs on the host.
 
@@ -161,10 +163,12 @@ def select_order(
     if model == "arx" and (fewer := _identifiable_poles(widest, top)) < top:
         widest, top = build(fewer), fewer
     pairs, orders = rejected_ranks(confidence, None, 2, PAIRS)[0], np.arange(1, top + 1)
-    verdicts = _Verdicts(lambda k: examine(build(k), np.asarray(seed), confidence, noise, pairs))
+    verdicts = _Verdicts(
+        lambda k: examine(build(k), np.asarray(seed), confidence, noise, pairs, redraw=redraw)
+    )
     facts: dict[str, Any] = {"p_values": np.ones(top), "rejected": np.zeros(top, bool)}
     if noise == "independent" or top * len(widest.rows) * len(widest.names) ** 2 > _MOST_WORK:
-        facts = nested_tests(treated(widest, noise), _steps(widest, top), key, confidence, m)
+        facts = nested_tests(widest, _steps(widest, top), key, confidence, m, noise, redraw)
     else:
         facts["rejected"] = np.array([not verdicts.passes(k) for k in orders.tolist()])
 
@@ -183,7 +187,7 @@ def select_order(
             confidence=float(confidence),
             guarantee=found.tested.guarantee.weakened(Guarantee.AT_LEAST),
             rows=len(found.tested.rows),
-            noise=describe_noise(found.weighted),
+            noise=describe_noise(found.weighted, redraw is not None),
         )
     notes = (*found.faults, *diagnose(found).notes, *notes)
     return OrderScan("order", orders, chosen=chosen, trusted=found.trusted, notes=notes, **facts)

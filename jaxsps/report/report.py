@@ -22,6 +22,7 @@ from jaxsps.models.transfer import written_sum
 from jaxsps.queries.bands.band import Band
 from jaxsps.queries.export import to_control
 from jaxsps.report.derived import acts_in_passing, beyond_parameters, derived_intervals
+from jaxsps.report.design import needed_length
 from jaxsps.report.diagnostics import LEVEL, Diagnostics, describe_noise
 from jaxsps.report.findings import Verdict
 from jaxsps.report.joint import gain_names
@@ -113,7 +114,7 @@ class Report(Printed):
     @property
     def equation(self) -> str:
         """The estimated model, with a line for each input, in Laplace's s or the delay q^-1."""
-        form, theta = self.model.dynamics, np.asarray(self.estimate)
+        form, theta = self.model.dynamics, self.model_estimate
         if form is None:
             return (
                 "y = " + written_sum(theta, lambda k: f" * {self.names[k]}")
@@ -127,12 +128,33 @@ class Report(Printed):
         ] * bool(form.offset)
         return f"{form.output} = " + "\n + ".join(terms).replace("+ -", "- ")
 
+    def _expected_widths(self) -> dict[str, float]:
+        """Each single interval's width, from all the pair fits and not from the extreme few."""
+        from scipy.special import ndtri
+
+        fits, inputs = self.uncertainty.thetas, gain_names(self.model)
+        names = [*self.model.names, *(f"gain of {name}" for name in inputs)]
+        with eager_float64(), np.errstate(all="ignore"):
+            fits = np.hstack([fits, system_of(self.model.dynamics).gains(fits)]) if inputs else fits
+            spreads = np.subtract(*np.quantile(fits, [0.9, 0.1], axis=0)) / ndtri(0.9)
+        widths = dict(zip(names, spreads * -ndtri((1 - self.region.confidence) / 4)))
+        finite = (name for name, (_, low, high) in self.single.items() if high - low < np.inf)
+        return {name: widths[name] for name in finite if name in widths}
+
+    def length_for(self, width: float, name: str | None = None) -> int:
+        """How many samples of the same experiment would make a single interval this wide.
+
+        Args:
+            name: the quantity, as in `single`; by default the first gain.
+        """
+        return needed_length(self.to_dict(), width, name)
+
     def to_control(self, *, continuous: bool = False, fits: bool = False) -> Any:
         """The estimate as a python-control system; or, with `fits`, the list of half-sample fits.
 
         Those show the uncertainty in any design calculation. See `jaxsps.to_control`.
         """
-        thetas = self.uncertainty.thetas if fits else self.estimate
+        thetas = self.uncertainty.thetas[:, : len(self.names)] if fits else self.estimate
         return to_control(self.region, self.model, thetas, continuous=continuous)
 
     def single_band(
@@ -166,6 +188,11 @@ class Report(Printed):
         )
 
     @property
+    def model_estimate(self) -> np.ndarray:
+        """The model's whole θ: `estimate`, and then any offsets that a redraw leaves out."""
+        return np.append(self.estimate, self.uncertainty.halves.estimate[len(self.names) :])
+
+    @property
     def guarantee(self) -> str:
         """The region's guarantee, which holds only if the model is right."""
         return self.region.guarantee
@@ -184,7 +211,8 @@ class Report(Printed):
         level = f"{100 * self.region.confidence:.6g}%"
         if not self.trusted:
             return "none. These intervals (marked !) are not to be trusted."
-        if self.diagnostics.whiteness_after < LEVEL and not self.diagnostics.weighted:
+        independent = not self.diagnostics.weighted and not self.diagnostics.redrawn
+        if self.diagnostics.whiteness_after < LEVEL and independent:
             doubt = f"in doubt: {level} needs independent noise, and the residuals are correlated."
             return doubt + " The joint intervals are not bounds." * (not self.bounds)
         single, joint = (
@@ -194,7 +222,8 @@ class Report(Printed):
         held = "The joint intervals hold all of them at once, from a region of"
         if not self.bounds:
             held = "The joint intervals are not bounds, but are attained by points of a region of"
-        assumed = " and the noise is independent and symmetric" * (not self.diagnostics.weighted)
+        assumed = " and the noise is independent and symmetric" * independent
+        assumed += " and the input was drawn at random" * self.diagnostics.redrawn
         lead = "approximate. " * (self.guarantee == self.single_guarantee == Guarantee.APPROXIMATE)
         return (
             f"{lead}If the model is right{assumed}, each single interval holds its own quantity "
@@ -232,7 +261,9 @@ class Report(Printed):
         found, region, dynamics = self.diagnostics, self.region, self.model.dynamics
         without = dynamics.offset_names if dynamics and found.weighted else []
         tested = "" if self.p_value is None else f" (p = {self.p_value:.2g})"
-        noise = describe_noise(found.weighted) + " An offset then has no interval." * bool(without)
+        noise = describe_noise(
+            found.weighted, found.redrawn
+        ) + " An offset then has no interval." * bool(without)
         tests = f"Whiteness p = {found.whiteness:.2g}; symmetry p = {found.symmetry:.2g}."
         remarks = [
             *self._structure(),
@@ -279,11 +310,14 @@ class Report(Printed):
             "confidence": self.region.confidence,
             "m": self.region.m,
             "rows": self.region.rows,
+            "samples": self.model.samples,
+            "expected_widths": {k: json_numbers(x) for k, x in self._expected_widths().items()},
             "dt": self.model.dt,
             "time_unit": self.model.timebase.unit,
             "diagnostics": {
                 **{name: json_numbers(getattr(found, name)) for name in measures},
                 "weighted": found.weighted,
+                "redrawn": found.redrawn,
                 "p_values": {str(code): float(p) for code, p in found.p_values.items()},
                 "codes": [note.code for note in (*found.doubts, *found.notes)],
                 "notes": [*found.doubts, *found.notes],

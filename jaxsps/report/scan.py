@@ -12,15 +12,19 @@ from jaxsps._backend.errors import InputError
 from jaxsps._backend.least_squares import triangular_factor
 from jaxsps._backend.linalg import unit_columns
 from jaxsps.methods.draw import draw
+from jaxsps.methods.redraw import redrawn_quadrics
 from jaxsps.models.base import Guarantee
 from jaxsps.models.bases import laguerre
 from jaxsps.models.instruments import with_instruments
 from jaxsps.models.lags import arx
 from jaxsps.models.prefilter import linearised, require_room, weighted
+from jaxsps.models.redrawn import redrawn
+from jaxsps.models.redraws import Law
 from jaxsps.models.regression import Regression
+from jaxsps.perturbations import rejected_ranks
 from jaxsps.report.diagnostics import describe_noise
-from jaxsps.report.examination import treat_noise
 from jaxsps.report.excitation import explaining_excitation
+from jaxsps.report.noise import treat_noise
 from jaxsps.report.text import Printed, Sheet
 from jaxsps.sets.quadric.nested import nested_depths
 
@@ -119,27 +123,42 @@ def entry_steps(model: Regression, outputs: Sequence[int], terms: Sequence[int])
 
 
 def nested_tests(
-    model: Regression, steps: np.ndarray, key: Any, confidence: float, m: int | None
+    model: Regression,
+    steps: np.ndarray,
+    key: Any,
+    confidence: float,
+    m: int | None,
+    noise: str,
+    redraw: Law | None,
 ) -> dict[str, Any]:
     """UD-SPS tests of the models whose columns have entered by step 1, 2, …, from one pass."""
-    drawn, arranged = draw(model, key, None, confidence, m), np.argsort(steps, kind="stable")
-    names, precision = [model.names[j] for j in arranged], model.precision[np.append(arranged, -1)]
-    sizes = [int(np.sum(steps <= step)) for step in range(1, steps.max() + 1)]
-    nested = dataclasses.replace(
-        model, regressors=model.regressors[:, arranged], precision=precision
-    )
-    with explaining_excitation(model), blas_threads_for(len(names)):
-        test = drawn.quadrics(
-            nested.design(drawn.randomisation.size, True), names, model.extra_names
+    m, q = rejected_ranks(confidence, m)
+    with explaining_excitation(model), blas_threads_for(len(model.names)):
+        if redraw is None:
+            model = treated(model, noise)
+        else:
+            model, filters = (plan := redrawn(model, redraw, key, m)).regression(extra=True)
+        steps = steps[: len(model.names)]
+        arranged = np.argsort(steps, kind="stable")
+        nested = dataclasses.replace(
+            model,
+            regressors=model.regressors[:, arranged],
+            precision=model.precision[np.append(arranged, -1)],
+            names=tuple(model.names[j] for j in arranged),
         )
-        depths = nested_depths(test, sizes)
+        test = (
+            draw(nested, key, None, confidence, m).quadrics(nested, extra=True)
+            if redraw is None
+            else redrawn_quadrics(plan, nested, filters, (1, m - q))
+        )
+        depths = nested_depths(test, [int(np.sum(steps <= k)) for k in range(1, steps.max() + 1)])
     return {
         "p_values": (1 + depths) / test.m,
-        "rejected": depths < test.m - drawn.ranks[1],
-        "confidence": drawn.confidence,
+        "rejected": depths < q,
+        "confidence": float(confidence),
         "guarantee": model.guarantee,
         "rows": len(model.rows),
-        "noise": describe_noise(model.noise_spectrum is not None),
+        "noise": describe_noise(model.noise_spectrum is not None, redraw is not None),
     }
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsps.methods.halves import Halves
+from jaxsps.methods.halves import PairFits
 from jaxsps.report.findings import Code, Finding
 from jaxsps.report.groups import Group
 
@@ -42,7 +42,7 @@ class Extension(NamedTuple):
 
 
 def score_groups(
-    halves: Halves, groups: Sequence[Group], drifting: bool
+    halves: PairFits, groups: Sequence[Group], drifting: bool
 ) -> tuple[list[Score], list[Extension]]:
     """Test the groups whose columns, in turn, are the extra columns of the halves.
 

@@ -11,7 +11,7 @@ from jaxsps._backend.linalg import safe_norm
 from jaxsps._backend.precision import to_host
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.types import Array
-from jaxsps.methods.halves import Halves, between_halves
+from jaxsps.methods.halves import PairFits, between_halves
 from jaxsps.report.examination import Examination
 from jaxsps.report.findings import Code
 from jaxsps.report.scores import Extension
@@ -45,7 +45,7 @@ class Uncertainty:
         influence: with a coarse sensor, what the worst rounding of each row does to θ̂.
     """
 
-    halves: Halves
+    halves: PairFits
     extensions: tuple[Extension, ...]
     influence: Float[Array, "n d"] | None
     q: int = static()

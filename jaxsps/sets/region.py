@@ -9,7 +9,7 @@ from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.types import Array
 from jaxsps.data.dynamics import Dynamics
 from jaxsps.models.base import Guarantee
-from jaxsps.perturbations import Perturbation, Randomisation
+from jaxsps.perturbations import Perturbation, Randomness
 from jaxsps.sets.base import ConfidenceSet
 
 
@@ -26,10 +26,11 @@ class Region:
         dynamics: the orders and delays of its model.
         ranks: the least and the greatest rank that are inside.
         rows: the number of rows tested.
+        caveat: why a region from a redrawn input is only approximate; otherwise "".
     """
 
     test: ConfidenceSet
-    randomisation: Randomisation
+    randomisation: Randomness
     names: tuple[str, ...] = static()
     confidence: float = static()
     guarantee: Guarantee = static()
@@ -37,6 +38,7 @@ class Region:
     dynamics: Dynamics | None = static()
     ranks: tuple[int, int] = static()
     rows: int = static()
+    caveat: str = static(default="")
 
     @property
     def estimate(self) -> Array:
@@ -66,7 +68,7 @@ class Region:
     def __repr__(self) -> str:
         return (
             f"Region({self.method}, {100 * self.confidence:.6g}% {self.guarantee}, m={self.m}, "
-            f"{self.rows} rows; {', '.join(self.names)})"
+            f"{self.rows} rows; {', '.join(self.names)}){self.caveat and ' ' + self.caveat}"
         )
 
 

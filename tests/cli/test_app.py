@@ -225,3 +225,20 @@ def test_a_small_first_term_moves_the_delay_that_is_found():
         "order", data_file("dryer.dat"), "--input 1 --output 2 --max-order 30 --find-delay"
     )
     assert found["delay"] == 2 and found["trusted"] and found["order"] > 10
+
+
+def test_a_designed_input_gives_an_exact_report_and_the_next_length(tmp_path):
+    file, measured, report = (tmp_path / name for name in ("u.csv", "plant.csv", "report.json"))
+    options = "--time-constant 20 --dt 2 --levels 30 40 --length 600 --seed 1"
+    assert "clock of 2 samples" in run("design", file, options).output
+    assert run("design", file, options).exit_code == 2
+    time, u = np.loadtxt(file, delimiter=",", skiprows=1).T
+    assert set(u) == {30, 40} and time[1] == 2 and 40 < np.count_nonzero(np.diff(u)) < 80
+    y = np.roll(u, 1) + np.cumsum(np.random.default_rng(0).normal(size=600))
+    np.savetxt(measured, np.transpose([u, y]), delimiter=",")
+    found = as_json("fit", measured, "--input 1 --output 2 --order 1 --redraw switches")
+    assert found["guarantee"] == "exact" and found["diagnostics"]["redrawn"]
+    report.write_text(json.dumps(found))
+    half = found["expected_widths"]["gain of u"] / 2
+    assert "2,40" in run("design", "--report", report, f"--width {half}").output
+    assert "no report" in run("design", "--report", file, "--width 1").output

@@ -13,21 +13,28 @@ from jaxsps._backend.linalg import product
 from jaxsps._backend.precision import EPSILON
 from jaxsps._backend.types import Array
 from jaxsps.models.design import WORST_CONDITION, Design, fit_design
-from jaxsps.perturbations import Randomisation
 from jaxsps.sets.quadric.answers import QuadricSet
 
 
 @kernel()
 def build_quadrics(
-    table: Design, randomisation: Randomisation, accepted: Int[Array, "2"]
+    table: Design, randomisation: Any, accepted: Int[Array, "2"], sums: Array | None
 ) -> tuple[QuadricSet, Array]:
-    """The set, and the fit's `scaled_inverse`. The margins are derived in docs/maths.md."""
+    """The set, and the fit's `scaled_inverse`. The margins are derived in docs/maths.md.
+
+    Args:
+        sums: for redrawn inputs, Qᵢᵀ[Φ, y]. Otherwise the randomisation makes them.
+    """
     d, p, own, fit = table.regressors.shape[1], table.tested, table.own, fit_design(table)
 
     def whitened_window(start: Any, count: int) -> Array:
         return table.whitened(table.window(start, count), fit)
 
-    moments = randomisation.moments(whitened_window, np.arange(p), np.r_[own, table.width - 1])
+    if sums is None:
+        moments = randomisation.moments(whitened_window, np.arange(p), np.r_[own, table.width - 1])
+    else:
+        error = (sums[..., -1] - sums[..., :-1] @ fit.estimate) / fit.noise_scale
+        moments = jnp.concatenate([sums[..., :-1] @ fit.to_theta, error[..., None]], axis=-1)
     # One step of refinement moves the origin to where Z₀ is least. Then n·Zᵢ = ‖sumsᵢ (z, 1)‖².
     step = moments[0, :, d] @ moments[0, :, :d]
     errors = product(moments, jnp.append(-step, 1)[:, None])

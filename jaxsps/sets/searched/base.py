@@ -15,7 +15,7 @@ from jaxsps._backend.types import Array, Ranks, Scalar, Thetas
 from jaxsps.models.design import Fit
 from jaxsps.models.equations import Equations
 from jaxsps.models.offset_curve import OffsetCurve
-from jaxsps.perturbations import Randomisation
+from jaxsps.perturbations import Randomness
 from jaxsps.sets.base import Box, ConfidenceSet, Intervals, Reach, Witness
 from jaxsps.sets.rays import attained_bounds, extreme_points, normalised
 
@@ -112,7 +112,7 @@ class SearchedSet(ConfidenceSet):
 
 
 @kernel()
-def locate(equations: Equations, randomisation: Randomisation) -> tuple[dict[str, Any], Fit]:
+def locate(equations: Equations, randomisation: Randomness) -> tuple[dict[str, Any], Fit]:
     """The fields of a `SearchedSet` that come from the data, and the fit behind them."""
     fit = equations.fit()
     loudest = _DIVERGED * jnp.maximum(safe_norm(equations.outputs), fit.floor)
