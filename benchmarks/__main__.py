@@ -14,8 +14,15 @@ from benchmarks.gpu import gpu
 from benchmarks.harness import header
 from benchmarks.honesty import honesty
 from benchmarks.identification import identification
+from benchmarks.regions import regions
 
-_NAMED = {"functions": functions, "gpu": gpu, "honesty": honesty, "identification": identification}
+_NAMED = {
+    "functions": functions,
+    "gpu": gpu,
+    "honesty": honesty,
+    "identification": identification,
+    "regions": regions,
+}
 
 
 def _blas() -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import jaxsps
 from benchmarks.baselines import answers, general, quadric
 from benchmarks.harness import Baseline, best_of_three, compare
+from benchmarks.regions import weak_output_error
 
 M, Q = 100, 5
 
@@ -70,6 +71,20 @@ def grid() -> None:
         Baseline("Numba, d = 2", lambda: _numba("grid_ranks", forms, *axes), 4),
         agree=_nearly_equal,
     )
+
+
+def general_grids() -> None:
+    """Grids of general regions, beside the same points through `rank`."""
+    arx = jaxsps.sps(jaxsps.arx(*jaxsps.systems.bilinear(0, 100), 1, 1, delay=0), key=0)
+    _general_grid("output-error grid, 512 × 512", weak_output_error(0), 512, 30)
+    _general_grid("ARX grid, 200 × 200", arx, 200, None)
+
+
+def _general_grid(name: str, region: jaxsps.Region, points: int, target: float | None) -> None:
+    axes = [np.linspace(-0.99, 0.99, points)] * 2
+    thetas = np.stack(np.meshgrid(*axes, indexing="ij"), -1)
+    baseline = Baseline("`rank`", lambda: jaxsps.rank(region, thetas), target)
+    compare(name, lambda: jaxsps.rank_grid(region, axes), baseline, agree=np.array_equal)
 
 
 def scattered() -> None:
@@ -298,4 +313,4 @@ def _experiments(m: int, trials: int = 100_000) -> None:
     )
 
 
-JOBS = [grid, scattered, outer, single, redraw, methods, responses, experiments]
+JOBS = [grid, general_grids, scattered, outer, single, redraw, methods, responses, experiments]

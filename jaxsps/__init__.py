@@ -32,12 +32,13 @@ from jaxsps.queries.bands.gain import static_gain
 from jaxsps.queries.bands.responses import prediction_band, response_band
 from jaxsps.queries.classical import f_ellipsoid
 from jaxsps.queries.emptiness import Detection, detect_undermodelling
-from jaxsps.queries.export import to_control
+from jaxsps.queries.export import state_matrices, to_control
 from jaxsps.queries.grid import GridSummary, grid_summary, rank_grid
 from jaxsps.queries.intervals import attained_intervals, intervals
 from jaxsps.queries.outer import OuterEllipsoid, ellipsoids, outer_ellipsoid
 from jaxsps.queries.rank import contains, p_value, rank
 from jaxsps.queries.sampling import Volume, sample, volume
+from jaxsps.queries.search import survey
 from jaxsps.queries.shape import boundary, project
 from jaxsps.report.analyze import analyze
 from jaxsps.report.delay import DelayScan, select_delay
@@ -50,6 +51,7 @@ from jaxsps.report.report import Report, Reports
 from jaxsps.sets.base import Intervals
 from jaxsps.sets.ellipsoid import Ellipsoid
 from jaxsps.sets.region import Region
+from jaxsps.sets.searched.survey import Survey
 from jaxsps.simulate.monte_carlo import Coverage, coverage, monte_carlo
 from jaxsps.simulate.share import inclusion_share
 
@@ -78,6 +80,7 @@ __all__ = [
     "Report",
     "Reports",
     "Signs",
+    "Survey",
     "Validation",
     "Verdict",
     "Volume",
@@ -126,7 +129,9 @@ __all__ = [
     "single_intervals",
     "spcr",
     "sps",
+    "state_matrices",
     "static_gain",
+    "survey",
     "systems",
     "to_control",
     "ud_sps",

@@ -21,7 +21,7 @@ def lag_sums(
     grams, totals = np.empty((*first.shape, len(columns))), np.empty(first.shape)
     later = np.flatnonzero(follows)
     for j, column in enumerate(columns):
-        fresh = np.flatnonzero(np.logical_not(follows)) if follows[j] else range(len(columns))
+        fresh = [k for k, late in enumerate(follows) if not (late and follows[j])]
         for k in fresh:
             grams[:, j, k] = grams[:, k, j] if k < j else np.vecdot(column, columns[k])
         if follows[j]:

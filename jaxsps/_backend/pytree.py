@@ -10,9 +10,9 @@ from jaxsps._backend.precision import is_traced, to_host
 Tree = TypeVar("Tree")
 
 
-def static(*, default: Any = dataclasses.MISSING) -> Any:
+def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
     """Mark a field as part of the pytree's structure, so that it is never traced."""
-    return dataclasses.field(default=default, metadata={"static": True})
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
 
 
 def stored(values: Any) -> Any:
@@ -26,7 +26,9 @@ def pickled_as_numpy(cls: type[Tree]) -> type[Tree]:
     return cls
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+@dataclass_transform(
+    frozen_default=True, eq_default=False, field_specifiers=(static, dataclasses.field)
+)
 def pytree(cls: type[Tree]) -> type[Tree]:
     """Turn a class into a frozen dataclass that is registered as a pytree."""
     inherits_repr = cls.__repr__ is not object.__repr__

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsps._backend.devices import on_cpu
+from jaxsps._backend.precision import namespace
 from jaxsps._backend.types import Array, Count
 
 _TOP = 5
@@ -117,11 +118,11 @@ def running_sums(first: Array, changes: Array) -> Array:
 
 def count_and_ends(marked: Callable[[Array, Array], Array], rows: Array) -> Array:
     """In each column: how many rows are `marked(row, index)`, the first of them, and the last."""
-    indices = jnp.arange(len(rows), dtype=jnp.int16)
-    if not on_cpu():
-        here = jax.vmap(marked)(rows, indices)
-        ends = jnp.argmax(here, axis=0), len(rows) - 1 - jnp.argmax(here[::-1], axis=0)
-        return jnp.stack([jnp.sum(here, axis=0), *ends]).astype(jnp.int16)
+    xp, indices = namespace(rows), np.arange(len(rows), dtype=np.int16)
+    if xp is np or not on_cpu():
+        here = marked(rows, indices[:, None])
+        ends = xp.argmax(here, axis=0), len(rows) - 1 - xp.argmax(here[::-1], axis=0)
+        return xp.stack([xp.sum(here, axis=0), *ends]).astype(np.int16)
 
     def visit(seen: tuple, row: tuple) -> tuple[tuple, None]:
         (count, first, last), index, here = seen, row[1], marked(*row)

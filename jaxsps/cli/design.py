@@ -22,8 +22,8 @@ def _length_from(report: Path, width: float | None, quantity: str | None) -> int
         raise InputError("--report needs --width: how wide the single interval should be.")
     try:
         found = json.loads(report.read_bytes())
-        return max(needed_length(one, width, quantity) for one in found.get("outputs", [found]))
-    except (json.JSONDecodeError, UnicodeError, KeyError, AttributeError):
+        return max(needed_length(one, width, quantity) for one in found.get("outputs") or [found])
+    except (json.JSONDecodeError, UnicodeError, KeyError, AttributeError, TypeError):
         raise InputError(f"{report} is no report: save one with jaxsps fit --json.") from None
 
 
@@ -82,4 +82,7 @@ def design(
         )
         if count < _ENOUGH_SWITCHES:
             wanted = round(_ENOUGH_SWITCHES * clock / switch)
-            typer.echo(f"So few switches give wide intervals: {wanted:,} samples would be better.")
+            typer.echo(
+                "So few switches give wide intervals, and under 10 cannot be told from a step "
+                f"test: {wanted:,} samples would be better."
+            )

@@ -45,6 +45,8 @@ def builder(family: str | None, given: dict[str, Any]) -> Callable[..., Any]:
         )
     if family == "process":
         return functools.partial(jaxsps.process, **options)
+    if family == "arx" and not {"na", "reference"} & set(given):
+        raise InputError("An arx model needs --na. Without past outputs, use --model fir.")
     for needed in ("order", "pole"):
         if needed in FAMILIES[family] and needed not in options:
             raise InputError(

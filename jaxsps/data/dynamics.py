@@ -99,6 +99,11 @@ class Dynamics(Orders):
         return ["offset" + f" {k + 1}" * (self.offset > 1) for k in range(self.offset)]
 
     @property
+    def integrates(self) -> bool:
+        """Whether a path has an integrator, so that its gain is a slope."""
+        return False
+
+    @property
     def orders(self) -> Orders:
         """The part that kernels are compiled for."""
         return Orders(self.nb, self.delay, self.offset, self.na, self.nc, self.nd, self.nf)

@@ -5,14 +5,16 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Shaped
 
 from jaxsps._backend.devices import require_memory
 from jaxsps._backend.kernels import kernel
+from jaxsps._backend.linalg import safe_norm
 from jaxsps._backend.types import Array
 from jaxsps.models.base import Guarantee, Model, require_model, require_rows
-from jaxsps.models.design import require_independent
+from jaxsps.models.design import WORST_CONDITION, require_independent
 from jaxsps.models.equations import Equations
 from jaxsps.models.regression import Regression
 from jaxsps.perturbations import (
@@ -35,6 +37,18 @@ Searched = TypeVar("Searched", bound=SearchedSet)
 @kernel()
 def _table(randomisation: Randomisation, tested: Array) -> Array:
     return randomisation.table(tested)
+
+
+@kernel()
+def _with_ridge(equations: Any) -> Equations:
+    """With a row more for each parameter, which shrinks it if the columns do not fix θ."""
+    d, norms = equations.regressors.shape[1], safe_norm(equations.regressors)
+    sound = jnp.all(jnp.abs(equations.fit().scaled_inverse) < WORST_CONDITION)
+    ridge = jnp.diag(jnp.where(sound & (jnp.sum(equations.tested) > d), 0, norms + (norms == 0)))
+    rows = {k: jnp.pad(getattr(equations, k), (0, d)) for k in ("outputs", "tested", "ages")}
+    return dataclasses.replace(
+        equations, regressors=jnp.vstack([equations.regressors, ridge]), **rows
+    )
 
 
 def quadric_set(
@@ -78,20 +92,28 @@ class Draw:
         """All m transformations of those rows."""
         return _table(self.rowwise, self.equations.tested)
 
-    def searched(self, tables: int = 2) -> dict[str, Any]:
-        """The fields of a `SearchedSet`, for a method that holds this many m × n arrays."""
+    def searched(self, tables: int = 2, regularised: bool = False) -> dict[str, Any]:
+        """The fields of a `SearchedSet`, for a method that holds this many m × n arrays.
+
+        Args:
+            regularised: accept a regression whose columns do not fix θ.
+        """
         m, n = self.randomisation.m, len(self.model.rows)
         job = f"A general region with m = {m:,} and {n:,} rows"
         remedy = "lower m, shorten the record, or use a quadric method (iv_sps)"
         require_memory(32 * m * n * tables, job, remedy)
-        fields, fit = locate(self.equations, self.rowwise)
-        self.model.require_identifiable(fit)
+        ridge = regularised and (linear := self.model.regression()) and linear.instruments is None
+        fields, fit = locate(_with_ridge(self.equations) if ridge else self.equations, self.rowwise)
+        if not ridge:
+            self.model.require_identifiable(fit)
         return {**fields, "m": m, "accepted": np.array(self.ranks)}
 
-    def evaluated_by(self, kind: Callable[..., Searched], tables: int = 2, **own: Any) -> Searched:
+    def evaluated_by(
+        self, kind: Callable[..., Searched], tables: int = 2, regularised: bool = False, **own: Any
+    ) -> Searched:
         """A set of a `StatisticSet`'s subclass, with its own fields."""
         fields = {
-            **self.searched(tables),
+            **self.searched(tables, regularised),
             "equations": self.equations,
             "randomisation": self.rowwise,
         }

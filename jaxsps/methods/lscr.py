@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from jaxsps._backend.precision import public
 from jaxsps._backend.pytree import pytree
-from jaxsps._backend.types import Ranks, Thetas
+from jaxsps._backend.types import Array, Thetas
 from jaxsps.methods.draw import draw
 from jaxsps.methods.products import ENERGY, Products, correlations, product_fields
 from jaxsps.models.base import Model, require_model
@@ -18,7 +18,7 @@ from jaxsps.sets.region import Region
 class SeparateCorrelations(Products):
     """Each correlation is ranked alone, and the rank farthest from the middle stands for all."""
 
-    def ranks(self, thetas: Thetas) -> Ranks:
+    def ranks(self, thetas: Thetas) -> Array:
         sums = self.sums(thetas)
         energy = sums.pop(ENERGY)[0]
         ranks = jnp.stack(

@@ -12,6 +12,7 @@ from jaxsps._backend.precision import public
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.snapshot import Snapshot, vector_function
 from jaxsps._backend.types import Array, Scalar, Series, Theta
+from jaxsps.data.labels import parameter_vectors
 from jaxsps.methods.draw import draw
 from jaxsps.models.base import Model
 from jaxsps.perturbations import Permutations, Perturbation, given_size, rejected_ranks
@@ -58,6 +59,7 @@ def rank_test(
     m: int | None = None,
     block: int = 1,
     permute: bool = False,
+    estimate: Any = None,
 ) -> Region:
     """The region h ≤ rank ≤ k of your own evaluation function, with probability (k − h + 1)/m.
 
@@ -68,6 +70,8 @@ def rank_test(
         statistic: `statistic(w, theta)`, in JAX, from noise of shape (n,) to a number.
         ranks: the limits (h, k). By default it is (1, m − q), from `confidence`, which is 0.95.
         permute: permute the noise, as `dp` does, instead of flipping its signs.
+        estimate: your statistic's own estimate, from which searches then start. By default it is
+            that of least squares, with a ridge if the columns are dependent or outnumber the rows.
 
     The other arguments are those of `sps`.
 
@@ -85,6 +89,10 @@ def rank_test(
     drawn = draw(model, key, perturbation, (k - h + 1) / m, m, block, permute=permute)
     drawn, sizes = dataclasses.replace(drawn, ranks=(h, k)), (len(model.rows), len(model.names))
     function = vector_function("statistic(w, theta)", statistic, sizes, ())
-    return drawn.region(
-        "rank test", drawn.evaluated_by(OwnStatistic, function=function, rows=sizes[0])
-    )
+    test = drawn.evaluated_by(OwnStatistic, regularised=True, function=function, rows=sizes[0])
+    if estimate is not None:
+        start = parameter_vectors("estimate", estimate, model.names)
+        if start.ndim != 1:
+            raise InputError(f"estimate has shape {start.shape}: give one θ.")
+        test = dataclasses.replace(test, estimate=start)
+    return drawn.region("rank test", test)

@@ -15,7 +15,7 @@ from jaxsps._backend.devices import chunk_length
 from jaxsps._backend.elimination import inverse_quadratic_form
 from jaxsps._backend.pytree import pytree
 from jaxsps._backend.recursion import clip_overflow
-from jaxsps._backend.types import Array, Ranks, Scalar, Series, Theta, Thetas
+from jaxsps._backend.types import Array, Scalar, Series, Theta, Thetas
 from jaxsps.methods.draw import Draw
 from jaxsps.methods.output_error import OutputError
 from jaxsps.methods.rebuilt_arx import rebuilt_arx
@@ -36,7 +36,7 @@ class Rebuilt(SearchedSet):
     def batching(self) -> Batching:
         return Batching(chunk_length(8 * self.drawn.size * (self.d + 1)))
 
-    def ranks(self, thetas: Thetas) -> Ranks:
+    def ranks(self, thetas: Thetas) -> Array:
         model, tested, scale = self.equations, self.equations.tested, self.noise_scale
 
         def statistic(theta: Theta, outputs: Series, noise: Series) -> Scalar:

@@ -13,9 +13,10 @@ from jaxsps._backend.devices import chunk_length, on_cpu
 from jaxsps._backend.elimination import inverse_quadratic_form
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.linalg import kept_coordinates, safe_norm
+from jaxsps._backend.precision import on_host_if_eager
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.recursion import ArxRows, rebuilt_sums
-from jaxsps._backend.types import Array, Count, Ranks, Series, Thetas
+from jaxsps._backend.types import Array, Count, Series, Thetas
 from jaxsps.methods.draw import Draw
 from jaxsps.models.equations import LinearEquations
 from jaxsps.models.regression import Regression
@@ -53,7 +54,7 @@ class RebuiltArx(SearchedSet):
         chunk = chunk_length(each + 64 * len(self.outputs), least=_LEAST_CHUNK)
         return Batching(chunk, 4 if chunk == _LEAST_CHUNK else 32)
 
-    def ranks(self, thetas: Thetas) -> Ranks:
+    def ranks(self, thetas: Thetas) -> Array:
         fixed, past = self.rows.fixed, self.rows.measured
         na, shared, changes = past.shape[1], fixed.T @ fixed, (self.estimate - thetas).T
         feedback, weights = thetas.T[:na], jnp.vstack([jnp.ones(len(thetas)), changes])
@@ -119,4 +120,7 @@ def rebuilt_arx(drawn: Draw, model: Regression) -> RebuiltArx:
     fields = drawn.searched(2 + len(model.names) * permutes)
     equations = model.equations(drawn.rowwise.size)
     fields.update(_prepare(equations, drawn.rowwise, fields, model.past_outputs, offset))
+    fields["natural"] = tuple(
+        x[: len(fields["estimate"])] for x in on_host_if_eager(fields["natural"])
+    )
     return RebuiltArx(**fields, centred=permutes and offset)

@@ -4,7 +4,7 @@ Zᵢ(θ) = ‖Qᵢᵀ(y − Φθ)‖², for an orthonormal basis Qᵢ of the col
 """
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jaxsps._backend.elimination import inverse_quadratic_form
 from jaxsps._backend.linalg import whitened_sums
 from jaxsps._backend.precision import namespace
 from jaxsps._backend.pytree import pytree
-from jaxsps._backend.types import Array, Ranks, Series, Theta, Thetas
+from jaxsps._backend.types import Array, Series, Theta, Thetas
 from jaxsps.methods.draw import quadric_set
 from jaxsps.models.base import Model, require_model
 from jaxsps.models.basis_system import system_of
@@ -53,7 +53,7 @@ class RedrawnOutputError(SearchedSet):
     def batching(self) -> Batching:
         return Batching(chunk_length(64 * self.inputs[0].size * (self.d + 1), least=4), 4)
 
-    def ranks(self, thetas: Thetas) -> Ranks:
+    def ranks(self, thetas: Thetas) -> Array:
         count, length = self.inputs.shape[1], self.whitener.length
         respond = functools.partial(impulse_responses, self.system, count, length)
 
@@ -79,6 +79,7 @@ def _searched(plan: Redrawn, tangent: Regression, ranks: tuple[int, int]) -> Red
     job = f"Holding {m:,} inputs of {samples:,} samples"
     require_memory(64 * m * count * samples, job, "lower m, or use a Laguerre model")
     fields, _ = locate(tangent.equations(tangent.padded_size(False)), plan.draws.ties())
+    fields["natural"] = tuple(x[: plan.d] for x in cast(Any, plan.model).noise_map.natural_range())
     return RedrawnOutputError(
         **fields,
         m=m,

@@ -5,7 +5,7 @@ from typing import Any
 from jaxsps._backend.elimination import inverse_quadratic_form
 from jaxsps._backend.precision import public
 from jaxsps._backend.pytree import pytree, static
-from jaxsps._backend.types import Ranks, Thetas
+from jaxsps._backend.types import Array, Thetas
 from jaxsps.methods.draw import draw
 from jaxsps.methods.products import ENERGY, Products, Term, correlations, product_fields
 from jaxsps.models.base import Model
@@ -28,7 +28,7 @@ class StackedCorrelations(Products):
 
     stacked: tuple[Term, ...] = static()
 
-    def ranks(self, thetas: Thetas) -> Ranks:
+    def ranks(self, thetas: Thetas) -> Array:
         sums = self.sums(thetas)
         gram = [[sums[_times(one, other)] for other in self.stacked] for one in self.stacked]
         values = inverse_quadratic_form(gram, [sums[term] for term in self.stacked])

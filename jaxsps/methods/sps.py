@@ -1,5 +1,6 @@
 """Sign-Perturbed Sums: plain, with instruments, and with undermodelling detection."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from jaxsps._backend.errors import InputError
@@ -7,6 +8,7 @@ from jaxsps._backend.precision import public
 from jaxsps.methods.draw import draw
 from jaxsps.methods.rebuilt import rebuilt_region
 from jaxsps.methods.redraw import redrawn_region
+from jaxsps.methods.several import several_outputs
 from jaxsps.models.base import Model, require_model
 from jaxsps.models.instruments import with_instruments
 from jaxsps.models.redraws import Law
@@ -19,7 +21,7 @@ def _require_regression(method: str, model: Model) -> Regression:
     if (linear := require_model(model, stay=True).regression()) is None:
         raise InputError(
             f"{method} needs a model that is linear in θ (linear, fir, laguerre, kautz or arx): "
-            "use sps for this one."
+            "use sps on this one alone."
         )
     if method == "UD-SPS" and not linear.extra_names:
         raise InputError("ud_sps needs extra columns: build the model with extra=1, or a matrix.")
@@ -27,8 +29,16 @@ def _require_regression(method: str, model: Model) -> Regression:
 
 
 def _region(
-    method: str, model: Model, redraw: Law | None, key: Any, perturbation: Any, *level: Any
+    method: str, model: Any, redraw: Law | None, key: Any, perturbation: Any, *level: Any
 ) -> Region:
+    if isinstance(model, tuple | list) and model:
+        if redraw is not None:
+            raise InputError("redraw takes one output at a time: pass one model, as models[0].")
+        models = [
+            _require_regression(f"{method} of several outputs" if method == "SPS" else method, one)
+            for one in model
+        ]
+        return several_outputs(method, models, key, perturbation, *level)
     if method != "SPS":
         model = _require_regression(method, model)
     if redraw is not None:
@@ -44,7 +54,7 @@ def _region(
 
 @public
 def sps(
-    model: Model,
+    model: Model | Sequence[Model],
     *,
     key: Any = None,
     perturbation: Perturbation | None = None,
@@ -63,6 +73,8 @@ def sps(
     the region is general.
 
     Args:
+        model: a model; or regressions of several outputs, whose parameters θ then holds in turn.
+            Their noises may be correlated within a row, and ARX models are tested as in `iv_sps`.
         key: an int or a JAX key, for the signs. Give this or `perturbation`.
         perturbation: given `Signs`.
         confidence: 1 − q/m, for a whole number q.
@@ -85,7 +97,7 @@ def sps(
 
 @public
 def ud_sps(
-    model: Model,
+    model: Model | Sequence[Model],
     *,
     key: Any = None,
     perturbation: Perturbation | None = None,
@@ -110,7 +122,7 @@ def ud_sps(
 
 @public
 def iv_sps(
-    model: Model,
+    model: Model | Sequence[Model],
     *,
     key: Any = None,
     perturbation: Perturbation | None = None,

@@ -47,6 +47,10 @@ class Equations(abc.ABC):
         """Φ, if the noise is y − Φθ."""
         return None
 
+    def natural_range(self) -> tuple[Any, Any]:
+        """The corners of the box in which θ has a meaning."""
+        return np.full(len(self.precision) - 1, -np.inf), np.full(len(self.precision) - 1, np.inf)
+
     def offset_curve(self) -> OffsetCurve | None:
         """The curve that searches in θ must follow, if there is one."""
         return None

@@ -8,10 +8,11 @@ import numpy as np
 from jaxsps._backend.errors import InputError
 from jaxsps.models.redraws import Span, find_clock
 
-_LEVEL = 1e-3  # For each test, so that a random input is doubted about once in 500 times.
+_LEVEL = 1e-3  # For each test, so that a random input is doubted about once in 300 times.
 _SHARED_CLOCK = 8  # A slow clock makes chance correlations larger, so they must be far clearer.
 _FEW_CHANGES = 10
-_REGISTER_BITS = 256
+_REGISTER_BITS, _MOST_SHUFFLED = 256, 300
+_CHANGES_FOR_A_HINT = 30
 
 
 def _linear_complexity(bits: np.ndarray) -> int:
@@ -39,6 +40,15 @@ def _dependence(one: np.ndarray, other: np.ndarray, first_lag: int) -> tuple[flo
     spread = (n - lags) * a.var() * b.var() + np.abs(a).max() * np.abs(b).max() * sums / 3
     scores = sums**2 / (2 * spread)
     return 2 * len(lags) * float(np.exp(-scores.max())), int(lags[np.argmax(scores)])
+
+
+def _shuffled_memory(values: np.ndarray) -> float:
+    """A permutation p-value for the first three autocorrelations, which has power in few ticks."""
+    centred = values[:_MOST_SHUFFLED] - values[:_MOST_SHUFFLED].mean()
+    shuffled = np.random.default_rng(0).permuted(np.tile(centred, (round(2 / _LEVEL), 1)), axis=1)
+    shuffled[0] = centred
+    scores = sum(np.vecdot(shuffled[:, k:], shuffled[:, :-k]) ** 2 / k for k in (1, 2, 3))
+    return float(np.mean(scores >= np.asarray(scores)[0] * (1 - 1e-9)))
 
 
 def _geometric(switches: np.ndarray) -> float:
@@ -72,7 +82,12 @@ def _faults(signal: np.ndarray, law: str) -> Iterator[str]:
     if law == "switches" and _geometric(switches) < min(_LEVEL, p_value):
         yield "holds its levels for times that are not geometric, or repeats itself"
     if p_value < _LEVEL:
-        yield f"depends on itself {lag} tick{'s' * (lag > 1)} earlier, as a periodic input does"
+        yield f"depends on its own past at lag {lag}, as a periodic or smooth input does"
+    if law == "levels" and _shuffled_memory(values) <= _LEVEL:
+        yield "depends on its last few values, as a staircase or a smooth input does"
+    longest = np.diff(np.flatnonzero(switches), prepend=-1, append=len(switches)).max() - 1
+    if (count + 1) * (1 - longest / len(switches)) ** count < _LEVEL:
+        yield "stays at one level for too long, as when the log runs on after the experiment"
 
 
 def doubt(law: str, signals: np.ndarray, spans: Sequence[Span], names: Sequence[str]) -> str:
@@ -93,8 +108,29 @@ def doubt(law: str, signals: np.ndarray, spans: Sequence[Span], names: Sequence[
     return ""
 
 
+def doubt_of_draws(inputs: np.ndarray, names: Sequence[str]) -> str:
+    """Why the real inputs, which come first, are unlike the user's own draws; or ""."""
+    if not np.ptp(inputs[1:], axis=0).any():
+        raise InputError("redraw(key) gives the same input for every key: draw it from the key.")
+    measures = {
+        "mean": inputs.mean(2),
+        "spread": inputs.std(2),
+        "roughness": np.diff(inputs).std(2),
+    }
+    for measure, values in measures.items():
+        (real, *drawn), slack = values, 1e-9 * np.abs(inputs).max()
+        low, high = np.min(drawn, axis=0), np.max(drawn, axis=0)
+        # So far beyond the range of the draws, chance is no cause, even with few of them.
+        far = np.maximum(low - real, real - high) > (high - low) * (0.25 + 10 / len(drawn)) + slack
+        if far.any():
+            name = names[int(np.argmax(far))]
+            return f"The {measure} of {name!r} is unlike that of any redraw(key)."
+    return ""
+
+
 def fitting_law(signals: np.ndarray, spans: Sequence[Span], names: Sequence[str]) -> str | None:
     """The law that these signals look drawn from, if there is one."""
     two = all(np.all((one == one.min()) | (one == one.max())) for one in signals)
     law = "switches" if two else "levels"
-    return None if doubt(law, signals, spans, names) else law
+    few = np.count_nonzero(np.diff(signals), axis=1).min() < _CHANGES_FOR_A_HINT
+    return None if few or doubt(law, signals, spans, names) else law

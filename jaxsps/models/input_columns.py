@@ -47,6 +47,7 @@ class Whitener:
         weights: the filter's taps, from lag 0.
         source: the rows that it reads, and `rows` those that it gives.
         balanced: take each input as having held its first value before, and not zero.
+        ramps: take out a straight line, and not only the mean, as an integrator's drift needs.
     """
 
     weights: Float[Array, " taps"]
@@ -54,17 +55,25 @@ class Whitener:
     rows: Rows = static()
     spans: tuple[Span, ...] = static()
     balanced: bool = static()
+    ramps: bool = static()
 
     @property
     def length(self) -> int:
         """How long an impulse response must be."""
         return LEAD + max(stop - start for start, stop in self.spans)
 
+    def _centred(self, rows: Array) -> Array:
+        centred = rows - rows.mean(axis=-1, keepdims=True)
+        if not self.ramps or rows.shape[-1] < 2:
+            return centred
+        ramp = np.linspace(-1, 1, rows.shape[-1])
+        return centred - (centred @ ramp)[..., None] * (ramp / (ramp @ ramp))
+
     def __call__(self, table: Float[Array, "n ..."]) -> Array:
         xp, edges = namespace(self, table), np.cumsum(self.rows.experiment_lengths())[:-1]
         filtered = taps(self.weights, xp.asarray(table), 0, self.source.ages())
         kept = filtered[np.searchsorted(self.source.samples(), self.rows.samples())]
-        return xp.concatenate([x - x.mean(axis=0) for x in xp.split(kept, edges)])
+        return xp.concatenate([self._centred(x.T).T for x in xp.split(kept, edges)])
 
     def columns(self, filters: Filters, signals: Float[Array, "k inputs samples"]) -> Array:
         """The same map of the columns that each of k inputs makes: shape (k, columns, rows)."""
@@ -73,7 +82,7 @@ class Whitener:
             made = self._filtered(filters, signals[..., origin : stops[origin]])
             spans = [slice(run.start - origin, run.stop - origin) for run in runs]
             part = xp.concatenate([xp.stack([x[:, at] for x in made], 1) for at in spans], 2)
-            parts.append(part - part.mean(axis=2, keepdims=True))
+            parts.append(self._centred(part))
         return xp.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
 
     def sums(self, filters: Filters, signals: Array, table: Array) -> tuple[Array, Array]:

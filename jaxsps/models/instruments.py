@@ -53,7 +53,8 @@ def _input_lags(model: Regression, first: int, count: int) -> Columns:
     return only_first(namespace(columns).hstack(columns)[:, :count], model.in_use)
 
 
-def _has_full_rank(columns: Columns) -> Any:
+def has_full_rank(columns: Columns) -> Any:
+    """Whether the columns are clearly independent."""
     xp, factor = namespace(columns), triangular_factor(columns)
     return xp.all(xp.abs(xp.diag(factor)) > _LEAST_PIVOT * safe_norm(factor))
 
@@ -88,7 +89,7 @@ def _split_fit(
     for share in _TRAINING_SHARES:
         size = xp.floor(share * model.count)
         parts = (xp.where(rows < size, exciting, 0), xp.where(rows < size, 0, exciting))
-        usable = (size >= least_rows) & _has_full_rank(parts[0]) & _has_full_rank(parts[1])
+        usable = (size >= least_rows) & has_full_rank(parts[0]) & has_full_rank(parts[1])
         split = xp.where((split == 0) & usable, size, split)
         if xp is np and split:
             return namespace(model).where(rows < split, 0, predict(rows < split))
@@ -135,7 +136,7 @@ def _in_open_loop(model: Regression, exact: bool) -> Columns:
         refined = only_first(
             simulate(every, only_first(simulate(every), model.in_use)), model.in_use
         )
-        usable = _has_full_rank(refined[:, : len(model.names)])
+        usable = has_full_rank(refined[:, : len(model.names)])
         return refined if xp is np and usable else xp.where(usable, refined, smooth())
     return _split_fit(model, known, 3 * (len(model.names) + s), simulate, smooth)
 

@@ -1,6 +1,7 @@
 """ARMAX, output-error and Box-Jenkins models."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ from jaxsps._backend.precision import namespace, public
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.types import Array, Columns, Count, Series, Theta
 from jaxsps.data.dynamics import Dynamics, Orders, per_input
+from jaxsps.data.labels import parameter_vectors
 from jaxsps.data.record import Record, read_record
 from jaxsps.data.rows import Rows
 from jaxsps.models.base import count_offsets, require_rows
@@ -56,6 +58,14 @@ class PolynomialEquations(Separable):
         form, places = self.orders, np.arange(len(self.estimate))
         output_error = form.na + form.nc + form.nd == 0 < sum(form.nf)
         return output_error & ((places < form.c.start) | (places >= form.offsets.start))
+
+    def natural_range(self) -> tuple[Any, Any]:
+        """A stable filter's coefficients are no larger than the binomial ones."""
+        form, upper = self.orders, np.full(len(self.estimate), np.inf)
+        for part in (form.c, *map(form.f, range(len(form.nf)))):
+            order = part.stop - part.start
+            upper[part] = [math.comb(order, k + 1) for k in range(order)]
+        return -upper, upper
 
     def _lags(self, signal: Series, before: Series, first: int, count: int) -> list[Array]:
         return [before + shifted(signal - before, first + k, self.ages) for k in range(count)]
@@ -147,7 +157,7 @@ class PolynomialEquations(Separable):
         return xp.where(np.isin(np.arange(len(theta)), shape), small, xp.maximum(xp.abs(theta), 1))
 
 
-def _polynomial(record: Record, form: Dynamics) -> Nonlinear:
+def _polynomial(record: Record, form: Dynamics, guess: Any) -> Nonlinear:
     # An output-error model runs on through a gap in the output.
     rows = unbroken_runs(record, form.na + form.nc + form.nd > 0)
     whole = rows == Rows.after(0, record.y.lengths)
@@ -169,7 +179,11 @@ def _polynomial(record: Record, form: Dynamics) -> Nonlinear:
         orders=form.orders,
     )
     exact = at_rest or (form.nc + sum(form.nf) == 0 and whole)
-    return fitted_model(record, rows, form, equations, exact)
+    starts = None
+    if guess is not None:
+        theta = parameter_vectors("initial_guess", guess, form.names).reshape(-1, d)
+        starts = theta[:, form.c.start : form.offsets.start]
+    return fitted_model(record, rows, form, equations, exact, starts)
 
 
 @public
@@ -188,6 +202,7 @@ def polynomial(
     gaps: str = "error",
     dt: float | None = None,
     length: Any = None,
+    initial_guess: Any = None,
 ) -> Nonlinear:
     """A y = (B/F) u + offset + (C/D) e, with a prediction-error estimate. Open loop only.
 
@@ -197,6 +212,10 @@ def polynomial(
 
     With a C or an F, regions are exact only with `at_rest=True`. Otherwise the initial state
     is fitted, outside θ, and regions are approximate. C and F are kept stable.
+
+    Args:
+        initial_guess: a θ, or several, from whose C, D and F the search for the estimate starts,
+            in place of its own starts.
 
     The other arguments are those of `fir`.
 
@@ -222,5 +241,7 @@ def polynomial(
         at_rest=bool(at_rest),
     )
     return record.for_each_output(
-        lambda one: _polynomial(one, dataclasses.replace(form, output=one.y.names[0]))
+        lambda one: _polynomial(
+            one, dataclasses.replace(form, output=one.y.names[0]), initial_guess
+        )
     )

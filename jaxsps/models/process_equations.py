@@ -56,6 +56,17 @@ class ProcessEquations(Separable):
     def linear_parameters(self) -> np.ndarray:
         return np.isin(self._kinds, ["gain", "offset"])
 
+    def natural_range(self) -> tuple[Any, Any]:
+        xp, dt, span = namespace(self), self.system.dt, self.longest * self.system.dt
+        ranges = {
+            "time constant": (SHORTEST_LAG * dt, 30 * span),
+            "damping": (np.exp(-7), np.exp(5)),
+            "zero": (-30 * span, 30 * span),
+            "dead time": (-dt, 0.9 * span),
+        }
+        lower, upper = xp.array([ranges.get(kind, (-np.inf, np.inf)) for kind in self._kinds]).T
+        return xp.minimum(lower, self.estimate), xp.maximum(upper, self.estimate)
+
     def _drive(self, theta: Array) -> Series:
         drive, gains = (
             self.constants @ theta[len(theta) - self.constants.shape[1] :],

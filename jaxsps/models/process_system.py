@@ -221,6 +221,10 @@ class ProcessDynamics(Dynamics):
     dt: float
 
     @property
+    def integrates(self) -> bool:
+        return any(path.integrating for path in self.paths)
+
+    @property
     def names(self) -> tuple[str, ...]:
         each = zip(self.inputs, self.paths)
         return (

@@ -24,7 +24,7 @@ from jaxsps.data.rows import Rows
 from jaxsps.models.base import Guarantee, Model, require_rows
 from jaxsps.models.basis_system import basis_system, system_of
 from jaxsps.models.fitting import minimise_squares
-from jaxsps.models.input_checks import doubt
+from jaxsps.models.input_checks import doubt, doubt_of_draws
 from jaxsps.models.input_columns import LEAD, Filters, Whitener
 from jaxsps.models.redraws import LAWS, Law, Redraws, Span, redraws
 from jaxsps.models.regression import Regression
@@ -204,6 +204,9 @@ class Redrawn:
             theta = minimise_squares(
                 errors, lambda x: self.real_columns(slopes(x)), start, 1e-7
             ).point
+        # A search that has left the range where θ has a meaning goes back to its edge.
+        lower, upper = (side[: self.d] for side in model.noise_map.natural_range())
+        theta = namespace(theta, lower).clip(theta, lower, upper)
         return (filters := slopes(theta)), self.real_columns(filters) @ theta - errors(theta)
 
     def regression(self, extra: bool, exact: bool = True) -> tuple[Regression, Filters]:
@@ -257,7 +260,9 @@ def _pilot_residuals(plan: Redrawn) -> Callable[[Array], Series]:
     if (linear := model.regression()) is None:
         equations: Any = cast(Any, model).noise_map
         first = np.isin(model.rows.samples(), plan.pilot.samples())
-        alone = dataclasses.replace(equations, tested=first, at_rest=True)
+        # Whether the plant was running was decided from the whole record, so it is not used.
+        start: Any = {"at_rest": False, "lead": 0} if plan.form.integrates else {"at_rest": True}
+        alone = dataclasses.replace(equations, tested=first, **start)
         errors = alone.noise(alone.fitted(None, None, 1e-5).point)[np.flatnonzero(first)]
         return lambda _: errors
     regressors = linear.regressors[:count, : plan.d]
@@ -304,8 +309,12 @@ def redrawn(model: Model, law: Law, key: Any, m: int, block: int = 1) -> Redrawn
     require_rows(len(tested), d)
     kept = int(rows.samples()[count - 1]) + 1 if count else 0
     balanced = not (callable(law) or cast(Dynamics, model.dynamics).at_rest)
-    whitener = Whitener(np.ones(1), rows, tested, spans, balanced)
+    whitener = Whitener(
+        np.ones(1), rows, tested, spans, balanced, cast(Dynamics, model.dynamics).integrates
+    )
     draws = redraws(law, signals, spans, kept, key_words(key), m)
+    if draws.drawn is not None and not is_traced(draws.drawn):
+        caveat = doubt_of_draws(np.asarray(draws.drawn), names) or caveat
     plan = Redrawn(model, draws, whitener, outputs, rows.kept(first), caveat)
     if not count:
         return plan

@@ -116,6 +116,7 @@ class Regression(Model):
             )
 
     def require_identifiable(self, fit: Fit) -> None:
+        require_rows(len(self.rows), len(self.names))
         require_independent(fit.scaled_inverse, self.design(len(self.rows)), self.names)
 
     def centred(self, columns: Array) -> Array:
@@ -169,7 +170,8 @@ def assemble(
         keep = ~np.any([np.isnan(part).any(axis=1) for part in present], axis=0)
         rows, parts = rows.kept(keep), [part if part is None else part[keep] for part in parts]
         transients = transients and transients.kept(keep)
-    require_rows(len(rows), parts[1].shape[1])
+    # A regularised statistic needs no more rows than columns, so for `linear` the methods decide.
+    require_rows(len(rows), parts[1].shape[1] if dynamics else 1)
     fields = record_fields(record, rows)
     transients = transients and dataclasses.replace(
         transients, basis=only_first(transients.basis, fields["in_use"])

@@ -1,7 +1,6 @@
 """The linear system that a dynamic model stands for: its responses, poles and export."""
 
 import abc
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -119,7 +118,7 @@ class PolynomialSystem(LinearSystem):
     """A y = Σ (B/F) u + offset."""
 
     orders: Orders = static()
-    without_a: bool = dataclasses.field(default=False, kw_only=True, metadata={"static": True})
+    without_a: bool = static(default=False, kw_only=True)
 
     def terms_in_time(self, which: int, signal: Series) -> Columns:
         """What each coefficient of B multiplies."""

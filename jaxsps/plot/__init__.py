@@ -12,6 +12,7 @@ from jaxsps.plot.findings import (
 )
 from jaxsps.plot.maps import corner, outlines, rank_map, region, share_map
 from jaxsps.plot.page import report_page
+from jaxsps.plot.solid import region_3d
 
 __all__ = [
     "band",
@@ -22,6 +23,7 @@ __all__ = [
     "poles",
     "rank_map",
     "region",
+    "region_3d",
     "report_figure",
     "report_page",
     "residuals",

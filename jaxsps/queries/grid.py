@@ -1,6 +1,7 @@
 """Ranks on a grid: as an array, as a file, or reduced on the fly."""
 
 import errno
+import functools
 import math
 import os
 import uuid
@@ -16,11 +17,12 @@ from jaxsps._backend.batching import map_chunks
 from jaxsps._backend.devices import require_memory
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
-from jaxsps._backend.precision import is_eager, public, result_stays
+from jaxsps._backend.precision import is_eager, on_host_if_eager, public, result_stays
 from jaxsps._backend.pytree import pickled_as_numpy
 from jaxsps._backend.selection import count_and_ends
 from jaxsps._backend.types import Array
-from jaxsps.queries.tiles import Segment, Tiling, read_axes, tile_ranks
+from jaxsps.queries.tiles import Segment, Tiling, line_axis, read_axes, tile_ranks
+from jaxsps.sets.base import ConfidenceSet
 from jaxsps.sets.quadric.lines import rank_dtype
 from jaxsps.sets.region import Region, coordinate_numbers, rank_test_of
 
@@ -59,7 +61,8 @@ def _fill(table: np.ndarray, tiling: Tiling) -> None:
 def _traced_table(test: Any, axes: list[Array], line: int) -> Array:
     tiling = Tiling(test, axes, line)
     segment = tiling.segment(axes[line], len(axes[line]))
-    points, lines = test.tile(len(axes[line]))
+    tile = test.tile if tiling.solved else functools.partial(ConfidenceSet.tile, test)
+    points, lines = tile(len(axes[line]))
     length = max(1, lines // -(-len(axes[line]) // points))
     table = map_chunks(
         lambda numbers: tile_ranks(segment, tiling.bases(numbers)).T,
@@ -145,7 +148,7 @@ def rank_grid(
         "use fewer points, write it to a file with out=, or reduce it with grid_summary",
         on_host=is_eager(),
     )
-    tiling = Tiling(test, values, int(np.argmax(shape)))
+    tiling = Tiling(test, values, line_axis(test, shape, range(test.d)))
     table: Any
     if is_eager() and not result_stays(math.prod(shape) * dtype.itemsize):
         table = np.empty((shape[tiling.line], tiling.lines), dtype)
@@ -157,7 +160,7 @@ def rank_grid(
 
 def _line_summaries(segment: Segment, bases: Array) -> Array:
     """For each line of a tile: how many points are inside, the first of them, and the last."""
-    least, most = segment.test.accepted.astype(rank_dtype(segment.test.m))
+    least, most = on_host_if_eager(segment.test.accepted).astype(rank_dtype(segment.test.m))
 
     def inside(ranks: Array, index: Array) -> Array:
         return (ranks >= least) & (ranks <= most) & (index < segment.count)
@@ -191,7 +194,7 @@ def grid_summary(
         raise InputError(f"{_describe(shape)} is past the limit of 10^13: use fewer, or sample.")
     shadow_shape = [shape[j] for j in kept]
     require_memory(math.prod(shadow_shape), "The shadow", "keep fewer axes", on_host=True)
-    line = max((j for j in range(test.d) if j not in kept), key=shape.__getitem__)
+    line = line_axis(test, shape, [j for j in range(test.d) if j not in kept])
     tiling = Tiling(test, values, line)
 
     total, shadow = 0, np.zeros(shadow_shape, bool)

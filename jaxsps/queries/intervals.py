@@ -8,13 +8,16 @@ import numpy as np
 
 from jaxsps._backend.gradients import refusing_gradients
 from jaxsps._backend.kernels import kernel
-from jaxsps._backend.precision import public
+from jaxsps._backend.precision import namespace, public
 from jaxsps._backend.types import Array
 from jaxsps.data.labels import parameter_vectors
+from jaxsps.queries.search import needs_search, search
 from jaxsps.sets.base import ConfidenceSet, Intervals
 from jaxsps.sets.quadric.answers import quadrics_of
 from jaxsps.sets.rays import attained_bounds
-from jaxsps.sets.region import Region, rank_test_of
+from jaxsps.sets.region import Region
+from jaxsps.sets.searched.explore import Population, Space
+from jaxsps.sets.searched.survey import extremes, surveyed
 
 
 def read_directions(directions: Any, names: Sequence[str]) -> Array:
@@ -56,18 +59,41 @@ def intervals(region: Region, directions: Any = None) -> Intervals:
     return bounds_along(quadrics, read_directions(directions, region.names))
 
 
+def attained_along(space: Space, found: Population, directions: Array, _: int = 0) -> Intervals:
+    """The range of directions · θ over all the pieces that a search found."""
+    xp, rows = namespace(found, directions), directions.reshape(-1, space.test.d)
+    goals = xp.concatenate([-rows, rows])
+    ends = xp.sum(goals * extremes(space, found, goals), axis=1).reshape(2, *directions.shape[:-1])
+    return Intervals(-ends[0], ends[1])
+
+
+def _attained(space: Space, found: Population, directions: Array | None, _: int) -> Intervals:
+    survey = surveyed(space, found)[0]
+    if directions is None:
+        return Intervals(survey.least, survey.greatest).with_survey(survey)
+    return attained_along(space, found, directions).with_survey(survey)
+
+
 @public
-def attained_intervals(region: Region, directions: Any = None) -> Intervals:
-    """Intervals whose ends are reached by points of the region, found by line searches.
+def attained_intervals(region: Region, directions: Any = None, *, within: Any = None) -> Intervals:
+    """Intervals whose ends are reached by points of the region, over all the pieces found.
 
     They are not bounds: the region may reach further. For a quadric region they show how tight
-    `intervals` are. With no point found they are (+inf, −inf).
+    `intervals` are. With no point found they are NaN, and for a region that is certainly empty
+    (+inf, −inf).
 
     Args:
         directions: the vectors c of cᵀθ, shape (…, d); by default the parameters.
+        within: the box to search, as for `survey`.
 
     Returns:
-        `Intervals` of shape (…), which are not certified.
+        `Intervals` of shape (…), which are not certified. After a search their `survey` gives the
+        box, the number of pieces, and whether the region reaches the edge.
     """
-    arguments = rank_test_of(region), read_directions(directions, region.names), True
-    return bounds_along(*refusing_gradients("attained_intervals", "intervals", arguments))
+    search_needed, rows = needs_search(region, within), read_directions(directions, region.names)
+    if search_needed:
+        given = None if directions is None else rows
+        return search("attained_intervals", region, within, _attained, given=given)
+    return bounds_along(
+        *refusing_gradients("attained_intervals", "intervals", (region.test, rows, True))
+    )

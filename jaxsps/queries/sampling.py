@@ -12,22 +12,41 @@ from jaxsps._backend.devices import require_memory
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.gradients import refusing_gradients
 from jaxsps._backend.kernels import kernel
-from jaxsps._backend.precision import is_traced, public
-from jaxsps._backend.pytree import pickled_as_numpy
+from jaxsps._backend.precision import is_traced, namespace, public
 from jaxsps._backend.types import Array, Flag, Thetas
 from jaxsps.perturbations import key_words, random_key
-from jaxsps.sets.base import Box, ConfidenceSet, Witness
+from jaxsps.queries.search import needs_search, search
+from jaxsps.sets.base import Box, Surveyed
+from jaxsps.sets.quadric.answers import QuadricSet
 from jaxsps.sets.region import Region, rank_test_of
+from jaxsps.sets.searched.explore import Population, Space
+from jaxsps.sets.searched.importance import uniform_points, weighed_volume
+from jaxsps.sets.searched.survey import surveyed
 
 _TRIES_A_MOVE = 4
 
 
-@pickled_as_numpy
-class Volume(NamedTuple):
-    """A Monte Carlo `estimate` of a volume, and its standard `error`."""
-
+class _Estimate(NamedTuple):
     estimate: Array
     error: Array
+
+
+@jax.tree_util.register_pytree_node_class
+class Volume(Surveyed, _Estimate):
+    """A Monte Carlo `estimate` of a volume, and its standard `error`.
+
+    Attributes:
+        survey: the `Survey` of the box that it covers, after a search; otherwise None.
+    """
+
+    def tree_flatten(self) -> tuple[tuple, None]:
+        """For JAX."""
+        return (*self, self.survey), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, parts: Any) -> "Volume":
+        """For JAX."""
+        return cls(parts[0], parts[1]).with_survey(parts[2])
 
 
 class _Walk(NamedTuple):
@@ -42,7 +61,7 @@ class _Walk(NamedTuple):
     tries: Int[Array, " count"]
 
 
-def _hit_and_run(test: ConfidenceSet, box: Box, key: Array, points: Thetas, moves: Array) -> Thetas:
+def _hit_and_run(test: QuadricSet, box: Box, key: Array, points: Thetas, moves: Array) -> Thetas:
     """Move each point `moves` times, along random chords of the box.
 
     A try is uniform on the whole chord, so it can land in another piece of the region. After a
@@ -77,10 +96,10 @@ class _Rejection(NamedTuple):
 
 
 @kernel("count")
-def _draw(test: ConfidenceSet, seed: Array, count: int) -> tuple[Thetas, Witness, Flag]:
-    """Uniform members of a set, NaN if there can be none, its witness, and if it is bounded."""
+def _draw(test: QuadricSet, seed: Array, count: int) -> tuple[Thetas, Any, Flag]:
+    """Uniform members of a set or NaN, whether it is surely empty, and whether it is bounded."""
     witness, (rejection_key, walk_key) = test.witness(), jax.random.split(random_key(seed))
-    box, walk = test.box(witness), 20 + 10 * test.d
+    box, walk = test.box(), 20 + 10 * test.d
     possible = box.bounded & ~jnp.any(jnp.isnan(witness.point))
 
     def propose(state: _Rejection) -> _Rejection:
@@ -100,7 +119,15 @@ def _draw(test: ConfidenceSet, seed: Array, count: int) -> tuple[Thetas, Witness
     order = jnp.arange(count)
     moves = jnp.where(possible & (order >= filled), walk, 0)
     walked = _hit_and_run(test, box, walk_key, points[order % jnp.maximum(filled, 1)], moves)
-    return jnp.where(possible, test.at(walked), jnp.nan), witness, box.bounded
+    return jnp.where(possible, test.at(walked), jnp.nan), witness.empty, box.bounded
+
+
+def _draw_by_search(
+    space: Space, found: Population, _: None, count: int
+) -> tuple[Thetas, Any, Any]:
+    endless = surveyed(space, found)[1]
+    points = uniform_points(space, found._replace(grades=found.grades + 1e9 * endless), count)
+    return points, False, ~endless
 
 
 def _read_count(name: str, count: int, least: int, d: int) -> int:
@@ -110,37 +137,50 @@ def _read_count(name: str, count: int, least: int, d: int) -> int:
 
 
 @public
-def sample(region: Region, count: int, *, key: Any) -> Array:
+def sample(region: Region, count: int, *, key: Any, within: Any = None) -> Array:
     """Points drawn uniformly from a region, connected or not. The result has shape (count, d).
 
-    They are exact and independent where rejection from a bounding box works, up to about d = 8.
-    Beyond, each is the end of its own hit-and-run walk, and uniform only approximately. A general
-    region is sampled within the box that line searches find.
+    For a quadric region they are exact and independent where rejection from a bounding box works,
+    up to about d = 8. Beyond, each is the end of its own hit-and-run walk, and uniform only
+    approximately. A general region's are independent and close to uniform, over the pieces that
+    `survey` finds.
 
     An empty or unbounded region has no uniform law: that is an error, or NaN under `jit`.
+
+    Args:
+        within: the box to keep to, as for `survey`.
 
     Example:
         >>> region = jaxsps.sps(jaxsps.fir(u, y, 2), key=0)
         >>> bool(jaxsps.contains(region, jaxsps.sample(region, 100, key=1)).all())
         True
     """
-    test = refusing_gradients("sample", "intervals", rank_test_of(region))
-    points, witness, bounded = _draw(test, key_words(key), _read_count("count", count, 1, test.d))
-    if not is_traced(points):
-        if witness.empty or np.isnan(witness.point).any():
-            state = "is empty" if witness.empty else "may be empty: no point of it was found"
-            raise InputError(f"The region {state}. There is nothing to sample; try a larger model.")
-        if not bounded:
-            raise InputError(
-                "The region is unbounded, or has no finite bound, so it has no uniform law: use "
-                "more data, a richer input, fewer parameters or a lower confidence."
-            )
+    count = _read_count("count", count, 1, rank_test_of(region).d)
+    if needs_search(region, within):
+        points, empty, bounded = search("sample", region, within, _draw_by_search, key, size=count)
+    else:
+        test = refusing_gradients("sample", "intervals", region.test)
+        points, empty, bounded = _draw(test, key_words(key), count)
+    if is_traced(points):
+        return points
+    if empty:
+        raise InputError("The region is empty. There is nothing to sample; try a larger model.")
+    if not bounded:
+        raise InputError(
+            "The region is unbounded, or has no finite bound, so it has no uniform law: pass "
+            "within, or use more data, a richer input, fewer parameters or a lower confidence."
+        )
+    if np.isnan(points).any():
+        raise InputError(
+            "The region was not found, so there is nothing to sample: pass another box as within, "
+            "or try a larger model."
+        )
     return points
 
 
 @kernel("samples")
-def _volume(test: ConfidenceSet, seed: Array, samples: int) -> Volume:
-    box = test.box(witness := test.witness())
+def _volume(test: QuadricSet, seed: Array, samples: int) -> Volume:
+    box, witness = test.box(), test.witness()
     logs = test.log_volumes(box, random_key(seed), samples)
     peak = jnp.nan_to_num(jnp.max(logs), neginf=0)
     shares, scale = (
@@ -152,19 +192,29 @@ def _volume(test: ConfidenceSet, seed: Array, samples: int) -> Volume:
     return Volume(*jnp.where(witness.empty | jnp.any(box.lower >= box.upper), 0, found))
 
 
+def _volume_by_search(space: Space, found: Population, _: None, samples: int) -> Volume:
+    (survey, endless), xp = surveyed(space, found), namespace(found)
+    both = xp.where(endless, np.array([np.inf, 0]), xp.stack(weighed_volume(space, found, samples)))
+    return Volume(*xp.where(survey.found & (both[0] > 0), both, np.nan)).with_survey(survey)
+
+
 @public
-def volume(region: Region, *, key: Any = 0, samples: int = 4096) -> Volume:
+def volume(region: Region, *, key: Any = 0, samples: int = 4096, within: Any = None) -> Volume:
     """A Monte Carlo estimate of the region's volume, with its standard error.
 
-    It is 0 for an empty region, and inf where there is no finite bound. A general region is
-    measured within the box that line searches find. In high dimension a few lines carry most of
-    the volume, and the error is then understated.
+    It is 0 for a region that is certainly empty, NaN if a search found no point, and inf where
+    there is no finite bound. A general region is measured within the box of `survey`. In high
+    dimension a few lines or points carry most of the volume, and the error is then understated.
 
     Args:
         samples: how many lines, or for a general region how many points, to try.
+        within: the box to keep to, as for `survey`.
 
     Returns:
         A `Volume`.
     """
-    test = refusing_gradients("volume", "outer_ellipsoid(region).volume()", rank_test_of(region))
-    return _volume(test, key_words(key), _read_count("samples", samples, 2, test.d))
+    samples = _read_count("samples", samples, 2, rank_test_of(region).d)
+    if needs_search(region, within):
+        return search("volume", region, within, _volume_by_search, key, size=samples)
+    test = refusing_gradients("volume", "outer_ellipsoid(region).volume()", region.test)
+    return _volume(test, key_words(key), samples)

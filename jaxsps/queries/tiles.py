@@ -1,6 +1,7 @@
 """A grid as tiles: a segment of one axis, times a batch of lines along that axis."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,26 +13,46 @@ from jaxsps._backend.batching import Batches, batch_size, repeat_last
 from jaxsps._backend.checks import finite_array
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.precision import is_traced, namespace
-from jaxsps._backend.pytree import pytree
+from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.types import Array, Count, Theta, Thetas
 from jaxsps.sets.base import ConfidenceSet
 from jaxsps.sets.quadric.lines import rank_dtype
 
+_SHORTEST_LINE = 16  # Below this, ranking each point costs less than solving the line.
+_POINTS_A_TILE = 2**21
+
 
 @pytree
 class Segment:
-    """Points along one axis, whose unit vector is `along`. After `count` they are padding."""
+    """Points along one axis, whose unit vector is `along`. After `count` they are padding.
+
+    Attributes:
+        solved: whether the set gives the ranks on these lines in closed form.
+    """
 
     test: ConfidenceSet
     along: Theta
     points: Float[Array, " points"]
     count: Count
+    solved: bool = static()
 
 
 def tile_ranks(segment: Segment, bases: Thetas) -> Int[Array, "points count"]:
     """The ranks on the lines through `bases`."""
-    ranks = segment.test.line_ranks(segment.along, segment.points, bases)
-    return ranks.astype(rank_dtype(segment.test.m))
+    test, along, points = segment.test, segment.along, segment.points
+    if segment.solved:
+        return test.line_ranks(along, points, bases).astype(rank_dtype(test.m))
+    thetas = namespace(segment, bases).where(along > 0, points[:, None, None], bases)
+    return test.ranks_of(thetas).astype(rank_dtype(test.m))
+
+
+def line_axis(test: ConfidenceSet, shape: Sequence[int], among: Sequence[int]) -> int:
+    """The axis to lay lines along: the longest of those solved in closed form, if any are."""
+    return max(among, key=lambda j: (_is_solved(test, j, shape[j]), shape[j]))
+
+
+def _is_solved(test: ConfidenceSet, axis: int, points: int) -> bool:
+    return bool(test.line_axes()[axis]) and points >= _SHORTEST_LINE
 
 
 def read_axes(axes: Any, d: int) -> list[Array]:
@@ -71,6 +92,26 @@ class Tiling:
         """The number of lines."""
         return math.prod(self.across)
 
+    @property
+    def solved(self) -> bool:
+        """Whether the ranks on a line come in closed form."""
+        return _is_solved(self.test, self.line, len(self.axes[self.line]))
+
+    def _point_by_point(self, function: Callable[[Segment, Array], Any]) -> Iterator[Any]:
+        """Tiles of many points with no padding, which go through the batches that `rank` uses."""
+        axis = self.axes[self.line]
+        length = min(len(axis), 2**14)
+        size = max(_POINTS_A_TILE // self.test.d // length, 1)
+        for start, first in itertools.product(
+            range(0, len(axis), length), range(0, self.lines, size)
+        ):
+            points, lines = (
+                axis[start : start + length],
+                np.arange(first, min(first + size, self.lines)),
+            )
+            result = function(self.segment(points, len(points)), self.bases(lines))
+            yield slice(start, start + len(points)), slice(first, first + len(lines)), result
+
     def bases(self, numbers: Array) -> Array:
         """A point on each of the numbered lines."""
         xp = namespace(self.axes, numbers)
@@ -80,13 +121,17 @@ class Tiling:
     def segment(self, points: Array, length: int) -> Segment:
         """These points of every line, padded to `length`."""
         along = (np.arange(self.test.d) == self.line).astype(float)
-        return Segment(self.test, along, repeat_last(points, length), np.array(len(points)))
+        return Segment(
+            self.test, along, repeat_last(points, length), np.array(len(points)), self.solved
+        )
 
     def map(self, function: Callable[[Segment, Array], Any]) -> Iterator[tuple[slice, slice, Any]]:
         """On the host: (points, lines, result) for each tile. Padding repeats the last entries.
 
         Results hold the lines on axis 1.
         """
+        if not self.solved:
+            return self._point_by_point(function)
         axis, lines = self.axes[self.line], self.lines
         pieces = -(-len(axis) // self.test.tile(len(axis))[0])
         length = 1 << (-(-len(axis) // pieces) - 1).bit_length()

@@ -56,6 +56,8 @@ def singles_of(found: Examination, uncertainty: Uncertainty) -> Single:
 
     def extended(extension: Extension, values: np.ndarray) -> np.ndarray:
         d, added = len(estimate), extension.amounts @ extension.gains[:, :count]
+        # An integrator's gain is a slope, to which a lag's static gain adds nothing.
+        added = added * (not (model.dynamics and model.dynamics.integrates))
         # With other dynamics beside it, a pole or a dead time is no longer the same quantity.
         kept = extension.gains.any() and model.regression() is None
         gains = values[..., d:] + added / (1 - estimate[:na].sum())
@@ -114,7 +116,7 @@ def report_of(
     uncertainty = uncertainty_of(found, *rejected_ranks(confidence, None, 2, PAIRS))
     single, (verdict, reason) = singles_of(found, uncertainty), found.verdict()
     single = _allowing(single, source, allowance) if allowance else single
-    if np.any(ends.lower > ends.upper) and not ends.certified and found.trusted:
+    if np.isnan(ends.lower).any() and not ends.certified and found.trusted:
         verdict, reason = Verdict.INCONCLUSIVE, _NO_POINT
 
     kept = len(region.names)

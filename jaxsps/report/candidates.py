@@ -55,7 +55,7 @@ class Candidate:
     @property
     def integrates(self) -> bool:
         """Whether it has an integrator, so that its gains are slopes."""
-        return any(path.integrating for path in getattr(self.model.dynamics, "paths", ()))
+        return bool(self.model.dynamics and self.model.dynamics.integrates)
 
     @functools.cached_property
     def handicap(self) -> float:

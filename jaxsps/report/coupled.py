@@ -8,19 +8,12 @@ from typing import Any
 import numpy as np
 
 from jaxsps.methods.halves import between_halves
+from jaxsps.queries.export import coupled_matrices
 from jaxsps.report.report import Report
 
 
 def _matrices(reports: Sequence[Report], thetas: Sequence[np.ndarray]) -> tuple[Any, Any]:
-    """From each output's θ: A with shape (…, lags, outputs, outputs), and the sums of B."""
-    feedback, drive = [], []
-    for own, (report, theta) in enumerate(zip(reports, thetas)):
-        form: Any = report.model.dynamics
-        inputs = len(form.inputs) - form.coupled
-        lags = [theta[..., form.b(inputs + j)] for j in range(form.coupled)]
-        feedback.append(np.stack([*lags[:own], theta[..., form.a], *lags[own:]], axis=-1))
-        drive.append(np.stack([theta[..., form.b(j)].sum(-1) for j in range(inputs)], axis=-1))
-    return np.stack(feedback, axis=-2), np.stack(drive, axis=-2)
+    return coupled_matrices([report.model for report in reports], thetas)
 
 
 def _gains(reports: Sequence[Report], thetas: Sequence[np.ndarray]) -> np.ndarray:

@@ -14,6 +14,9 @@ from jaxsps._backend.kernels import kernel
 from jaxsps._backend.precision import is_traced, public
 from jaxsps._backend.types import Array
 from jaxsps.perturbations import key_words, random_key
+from jaxsps.report.findings import Verdict
+
+_ROWS_A_PARAMETER = 25
 
 
 @kernel("n", "clock")
@@ -54,12 +57,20 @@ def random_input(
 def needed_length(report: Mapping[str, Any], width: float, name: str | None = None) -> int:
     """The samples that a single interval of this width needs, from a report's plain values."""
     widths, width = report["expected_widths"], positive_number("width", width)
-    name = name or next((one for one in widths if one.startswith("gain of ")), next(iter(widths)))
-    if name not in widths:
-        raise InputError(f"{name!r} is not in the report: choose one of {tuple(widths)}.")
-    if not report["trusted"] or not widths[name]:
+    name = name or next(
+        (x for x in report["single"] if x.startswith("gain of ")), report["names"][0]
+    )
+    if name not in report["single"]:
+        raise InputError(f"{name!r} is not in the report: choose one of {tuple(report['single'])}.")
+    if not report["trusted"] or not widths.get(name) or report["verdict"] == Verdict.EXACT_FIT:
         raise InputError(
             f"The report gives no usable interval for {name!r}, so no length follows from it: "
-            "mend what its verdict names, or start from a longer record."
+            "start from a trusted report on a record with noise."
         )
-    return math.ceil(report["samples"] * (widths[name] / width) ** 2)
+    if widths[name] > 1e6 * width:
+        raise InputError(f"A width of {width:g} would take over 10^12 times the samples: widen it.")
+    # The width falls as the root of the length only while there are many rows for each parameter.
+    least = _ROWS_A_PARAMETER * len(report["names"])
+    return max(
+        math.ceil(report["samples"] * (widths[name] / width) ** 2), min(least, report["samples"])
+    )

@@ -71,6 +71,9 @@ def diagnose(found: Examination) -> Diagnostics:
             f'option away: redraw="{law}", or --redraw {law}.'
         )
         notes.append(Finding(text, Code.RANDOM_INPUT))
+    if found.redraw is not None and abs(errors.mean()) > 2 * errors.std():
+        text = "The residuals have a constant part. It moves no interval, but spoils the fit: "
+        notes.append(Finding(text + "add an offset.", Code.CONSTANTS))
     if after < LEVEL and assumed:
         text = (
             f"The residuals are correlated (p = {after:.2g}), so the true confidence may be lower "

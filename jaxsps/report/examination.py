@@ -103,7 +103,7 @@ def _reproduces(model: Model) -> bool:
 
 def _far_lag(trial: Trial, tolerance: float) -> Score:
     """The test of the one lag that the residuals follow most, such as a long dead time."""
-    source, errors = trial.source, trial.residuals
+    source, errors = trial.source, trial.errors
     p_value, which, lag = strongest_lag(errors, np.asarray(trial.signals), trial.samples)
     names = source.dynamics.inputs if source.dynamics and source.reference is None else None
     name = lag_name(names[which] if names else "the input", lag)
@@ -151,7 +151,7 @@ def examine(
     measured = np.asarray(source.simulated(halves.estimate)[0])
     step = coarse_step(measured, trial.plain) if source.dynamics else 0.0
     scores, extensions = score_groups(halves, groups, trial.drifting)
-    if inputs and trial.residuals.any() and not step:
+    if inputs and trial.errors.any() and not step:
         scores.append(_far_lag(trial, tolerance))
     # A fault is excused if rounding could make it, or if it is within the tolerance.
     limit, excused = max(step / 12**0.5, tolerance * np.nanstd(measured)), []

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,11 +16,15 @@ from jaxsps.models.instruments import with_instruments
 from jaxsps.models.prefilter import Weighting, weighted
 from jaxsps.models.transfer import FrequencyRows
 from jaxsps.queries.bands.gain import ratio_ends, static_gain
-from jaxsps.queries.intervals import bounds_along
+from jaxsps.queries.intervals import attained_along, bounds_along
+from jaxsps.queries.search import search
 from jaxsps.report.examination import Examination
 from jaxsps.sets.base import Intervals
 from jaxsps.sets.quadric.answers import is_quadric, quadrics_of
 from jaxsps.sets.region import Region
+from jaxsps.sets.searched.base import SearchedSet
+
+_WORSE_FIT = 10  # Noise variances, for each parameter, by which a sum of squares may be larger.
 
 
 class Joint(NamedTuple):
@@ -41,6 +45,15 @@ def gain_names(model: Model) -> tuple[str, ...]:
     return model.dynamics.inputs if model.dynamics and not model.dynamics.coupled else ()
 
 
+def _near_best_fit(region: Region) -> Region:
+    """A general region holds every stationary point of the fit: keep those about as good."""
+    test = cast(SearchedSet, region.test)
+    limit = min(float(test.divergence_limit), (region.rows + _WORSE_FIT * (test.d + 5)) ** 0.5)
+    return dataclasses.replace(
+        region, test=dataclasses.replace(test, divergence_limit=np.array(limit))
+    )
+
+
 def _joint(model: Model, exact_fit: bool, options: dict[str, Any]) -> Joint:
     linear, inputs = model.regression(), gain_names(model)
     region = (iv_sps if linear and linear.regressors_hold_noise else sps)(model, **options)
@@ -58,10 +71,13 @@ def _joint(model: Model, exact_fit: bool, options: dict[str, Any]) -> Joint:
         bottom = np.vstack([np.zeros((d, d)), *(0 * x.b if x.a is None else x.a for x in rows)])
         ends = to_host(ratio_ends(region.test, FrequencyRows(top, bottom))[1])
         return Joint(model, region, Intervals(ends[0], ends[1], certified=True))
-    found = to_host(
-        bounds_along(region.test, np.vstack([np.eye(d), *(x.b.real for x in rows if direct)]))
-    )
-    bands = [static_gain(region, model, input=name) for name in inputs if not direct]
+    directions = np.vstack([np.eye(d), *(x.b.real for x in rows if direct)])
+    near = region if is_quadric(region) else _near_best_fit(region)
+    if is_quadric(region) or len(cast(SearchedSet, near.test).swept()) == d:
+        found = to_host(bounds_along(near.test, directions))
+    else:
+        found = search("analyze", near, None, attained_along, given=directions)
+    bands = [static_gain(near, model, input=name) for name in inputs if not direct]
     lower = np.append(found.lower, [band.lower for band in bands])
     upper = np.append(found.upper, [band.upper for band in bands])
     return Joint(model, region, Intervals(lower, upper, found.certified))

@@ -73,7 +73,9 @@ class _Verdicts:
             return self.kept[1]
         found = self.examine(order)
         codes = {fault.code for fault in found.faults}
-        self.done[order] = _Outcome(found.p_value or 1.0, found.trusted, codes)
+        self.done[order] = _Outcome(
+            1.0 if found.p_value is None else found.p_value, found.trusted, codes
+        )
         if found.trusted or not (self.kept and self.kept[1].trusted):
             self.kept = order, found
         return found

@@ -221,7 +221,10 @@ class Report(Printed):
         )
         held = "The joint intervals hold all of them at once, from a region of"
         if not self.bounds:
-            held = "The joint intervals are not bounds, but are attained by points of a region of"
+            held = (
+                "The joint intervals are not bounds, but are attained by points that fit about as "
+                "well as the estimate, in a region of"
+            )
         assumed = " and the noise is independent and symmetric" * independent
         assumed += " and the input was drawn at random" * self.diagnostics.redrawn
         lead = "approximate. " * (self.guarantee == self.single_guarantee == Guarantee.APPROXIMATE)

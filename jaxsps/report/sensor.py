@@ -23,7 +23,7 @@ def _step(outputs: np.ndarray) -> float:
     divides = np.all(
         (np.abs(multiples - np.round(multiples)) < 1e-6) & (np.abs(multiples) < 1e8), axis=0
     )
-    return float(np.max(_ROUND_STEPS[divides], initial=0))
+    return float(np.max(_ROUND_STEPS[divides & (1.5 * np.ptp(levels) > _ROUND_STEPS)], initial=0))
 
 
 def coarse_step(outputs: np.ndarray, residuals: np.ndarray) -> float:

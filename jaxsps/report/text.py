@@ -23,8 +23,8 @@ def tag(name: str, text: str) -> str:
 def interval_cells(estimate: float, lower: float, upper: float) -> list[str]:
     """An estimate and its interval, with enough digits to tell them apart, rounded outward."""
     width, size = upper - lower, max(abs(lower), abs(upper))
-    if lower > upper:
-        return [f"{estimate:.5g}", "none", "none"]
+    if not lower <= upper:
+        return [f"{estimate:.5g}", *["none" if lower > upper else "not found"] * 2]
     digits = 5
     if 0 < width < math.inf:
         digits = min(max(math.ceil(math.log10(size / width)) + 2, 4), 15)

@@ -34,7 +34,7 @@ class Trial(NamedTuple):
     Attributes:
         plain: the residuals with no weighting.
         drifting: whether the noise could hide a trend.
-        signals: the inputs to correlate with `residuals`, which are at these `samples`.
+        signals: the inputs to correlate with `errors`, which are at these `samples`.
     """
 
     source: Model
@@ -47,6 +47,7 @@ class Trial(NamedTuple):
     groups: list[Group]
     plain: np.ndarray
     drifting: bool
+    errors: np.ndarray
     signals: np.ndarray | None
     samples: np.ndarray
 
@@ -103,7 +104,7 @@ def signed_trial(model: Model, key: Any, m: int, noise: str) -> Trial:
         errors = _whitened_residuals(linear, halves.estimate, weighting)
         signals = None if signals is None else weighting.basis.in_time(weighting(signals))
     drifting = weighting is not None or (noise == "auto" and may_hide_drift(white, linear))
-    own = groups, plain, drifting, signals, linear.rows.samples()
+    own = groups, plain, drifting, errors, signals, linear.rows.samples()
     return Trial(source, linear, tested, halves, white, errors, "", *own)
 
 
@@ -142,7 +143,7 @@ def redrawn_trial(model: Model, key: Any, m: int, law: Law) -> Trial:
     constants = linear.regressors[:, d:]
     offsets = np.asarray(least_squares(constants, left) if constants.size else [])
     plain = np.asarray(left - constants @ offsets)
-    groups = input_groups(source, np.asarray(plan.draws.signals).T, _REDRAWN_GROUPS)
+    groups = input_groups(plan.model, np.asarray(plan.draws.signals).T, _REDRAWN_GROUPS)
     errors = np.asarray((tested.outputs - tested.regressors @ pairs.estimate) * (pairs.slack < 1))
     return Trial(
         source=source,
@@ -150,11 +151,12 @@ def redrawn_trial(model: Model, key: Any, m: int, law: Law) -> Trial:
         tested=tested,
         halves=pairs.with_offsets(offsets),
         whiteness=portmanteau(plain, linear.rows.places()),
-        residuals=errors,
+        residuals=plain,
         caveat=plan.caveat,
         groups=[_on_rows_of(linear, source, group) for group in groups],
         plain=plain,
         drifting=False,
+        errors=errors,
         signals=_innovations(plan),
         samples=tested.rows.samples(),
     )

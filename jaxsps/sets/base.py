@@ -14,17 +14,35 @@ from jaxsps._backend.pytree import pytree, static, stored
 from jaxsps._backend.types import Array, Count, Flag, Ranks, Theta, Thetas
 
 
+class Surveyed:
+    """A named tuple of results that also tells what a search saw, and unpacks without that."""
+
+    survey: Any = None
+
+    def __getnewargs__(self: Any) -> tuple:
+        return stored(tuple(self))
+
+    def __repr__(self) -> str:
+        return super().__repr__() + f", from {self.survey}" * (self.survey is not None)
+
+    def with_survey(self, survey: Any) -> Self:
+        """The same results, from this search."""
+        self.survey = survey
+        return self
+
+
 class _Ends(NamedTuple):
     lower: Array
     upper: Array
 
 
 @jax.tree_util.register_pytree_node_class
-class Intervals(_Ends):
+class Intervals(Surveyed, _Ends):
     """The `lower` and `upper` ends: ±inf where unbounded, and (+inf, −inf) when empty.
 
     Attributes:
         certified: whether the intervals are certain to hold the whole region.
+        survey: the `Survey` behind intervals that were searched for; otherwise None.
     """
 
     certified: bool
@@ -34,20 +52,17 @@ class Intervals(_Ends):
         ends.certified = certified
         return ends
 
-    def __getnewargs__(self) -> tuple:
-        return stored(tuple(self))
-
     def _replace(self, **ends: Any) -> "Intervals":
         return Intervals(**{**self._asdict(), **ends})
 
     def tree_flatten(self) -> tuple[tuple, bool]:
         """For JAX."""
-        return tuple(self), self.certified
+        return (*self, self.survey), self.certified
 
     @classmethod
-    def tree_unflatten(cls, certified: bool, ends: Any) -> Self:
+    def tree_unflatten(cls, certified: bool, parts: Any) -> Self:
         """For JAX."""
-        return cls(ends[0], ends[1], certified)
+        return cls(parts[0], parts[1], certified).with_survey(parts[2])
 
 
 class Witness(NamedTuple):
@@ -115,10 +130,6 @@ class ConfidenceSet(abc.ABC):
         """A point of the set."""
 
     @abc.abstractmethod
-    def box(self, witness: Witness) -> Box:
-        """A box around the set."""
-
-    @abc.abstractmethod
     def batching(self) -> Batching:
         """How many candidates to rank at once."""
 
@@ -126,18 +137,17 @@ class ConfidenceSet(abc.ABC):
         """The boundary's outward normal at points of z on it, if that is known."""
         return None
 
-    def log_volumes(self, box: Box, key: Array, samples: int) -> Float[Array, " samples"]:
-        """The logarithms of independent, unbiased estimates of the volume in z."""
-        size = jnp.sum(jnp.log(box.upper - box.lower))
-        return jnp.where(self.holds(box.draw(key, samples)), size, -jnp.inf)
+    def line_axes(self) -> np.ndarray:
+        """A mask of the parameters along which `line_ranks` is faster than ranking each point."""
+        return np.zeros(self.d, bool)
 
     def line_ranks(self, along: Theta, points: Array, bases: Thetas) -> Int[Array, "points count"]:
         """The ranks on the lines through `bases`, at `points` on the axis that `along` marks."""
-        return self.ranks_of(jnp.where(along > 0, points[:, None, None], bases))
+        raise NotImplementedError
 
     def tile(self, points: int) -> tuple[int, int]:
         """For lines of this length: how many points, and how many lines, to take at once."""
-        return 32, max(1, self.batching().chunk // min(points, 32))
+        return 4096, max(1, self.batching().chunk // min(points, 4096))
 
     def ratio_bounds(self, top: Thetas, bottom: Thetas, constant: Array) -> Intervals | None:
         """Certified bounds on top · (θ − θ̂) / (constant + bottom · (θ − θ̂)), if there are any."""

@@ -61,7 +61,8 @@ def extreme_points(test: ConfidenceSet, start: Theta, goals: Thetas) -> tuple[Th
 def attained_bounds(test: ConfidenceSet, directions: Thetas) -> Intervals:
     """The range of each direction · θ over the points that rays reach."""
     rows = jnp.concatenate([-directions, directions])
-    points, endless = extreme_points(test, test.witness().point, normalised(rows @ test.unwhiten))
+    witness = test.witness()
+    points, endless = extreme_points(test, witness.point, normalised(rows @ test.unwhiten))
     ends = jnp.where(endless, jnp.inf, jnp.sum(rows * test.at(points), axis=1))
-    ends = jnp.where(jnp.isnan(ends), -jnp.inf, ends).reshape(2, -1)
+    ends = jnp.where(witness.empty, -jnp.inf, ends).reshape(2, -1)
     return Intervals(-ends[0], ends[1], certified=False)

@@ -210,6 +210,33 @@ def test_an_input_that_was_not_drawn_at_random_is_never_exact(reason):
         jaxsps.single_intervals(model, key=0, redraw="switches")
 
 
+def test_staircases_long_tails_and_unlike_draws_are_never_exact():
+    def region(u, law):
+        model = jaxsps.fir(u, np.roll(u, 1) + np.sin(np.arange(len(u)) ** 2), 1)
+        return jaxsps.sps(model, key=0, redraw=law)
+
+    u = drifting(0, 200)[0]
+    assert "staircase" in region(np.repeat(np.arange(20.0), 10), "levels").caveat
+    assert region(np.pad(u, (0, 90), "edge"), "switches").guarantee == "approximate"
+    assert "roughness" in region(u, lambda key: jaxsps.random_input(key, 200, switch=0.8)).caveat
+    with pytest.raises(jaxsps.InputError, match="every key"):
+        region(u, lambda key: u[::-1])
+
+
+@pytest.mark.slow
+def test_process_models_end_in_a_report_that_can_be_drawn():
+    for seed in range(5):
+        u, noise = drifting(seed, 500, b=(0,))
+        for integrating in (False, True):
+            y = lfilter([0, 0.6], np.poly([0.7, 1][: 1 + integrating]), u) + noise
+            model = jaxsps.process(u, y, integrating=integrating)
+            lower, upper = jaxsps.single_intervals(model, key=0, redraw="switches", confidence=0.99)
+            assert lower[0] < 2 < upper[0] < 3.5
+    report = jaxsps.identify(u, lfilter([0, 0.6], [1, -0.7], u) + noise, key=0, redraw="switches")
+    assert report.trusted and report.guarantee == "approximate"
+    assert "input is redrawn" in jaxsps.plot.report_page(report)
+
+
 def test_random_inputs_are_seldom_doubted():
     designs = [{}, {"switch": 0.5}, {"switch": 0.05}, {"clock": 3, "switch": 0.8}]
     records = (drifting(seed, 600, **designs[seed % 4]) for seed in range(300))

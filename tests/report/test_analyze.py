@@ -269,3 +269,12 @@ def test_needless_poles_leave_the_gain_bounded():
     assert sum(not report.diagnostics.weighted for report in reports) >= 170
     assert sum(np.isfinite(report.gains["u"]).all() for report in reports) >= 190
     assert_rate([jaxsps.contains(report.region, [0.8, 0, 1, 0]) for report in reports], 0.95)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e-9])
+def test_a_small_output_is_not_taken_for_a_coarse_sensor(scale):
+    u, y = record(n=200)
+    plain, small = (jaxsps.analyze(jaxsps.fir(u, k * y, 2), key=0) for k in (1, scale))
+    np.testing.assert_allclose(
+        small.single["gain of u"], scale * np.array(plain.single["gain of u"])
+    )

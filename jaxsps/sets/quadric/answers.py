@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxsps._backend.batching import Batching, map_chunks, map_rows
 from jaxsps._backend.counting import candidates_a_chunk, depths, is_fused, whitened
@@ -24,7 +25,6 @@ from jaxsps.sets.rays import normalised
 from jaxsps.sets.region import rank_test_of
 
 _FEWEST_SCREENED = 2**16  # From this many candidates, it pays to find the Eᵢ that decide.
-_SHORTEST_LINE = 16  # Below this, ranking each point costs less than finding the roots.
 
 
 @pytree
@@ -73,7 +73,8 @@ class QuadricSet(Quadrics):
     def complex_supports(self, rows: Array) -> Array:
         return jnp.where(self.witness().empty, -jnp.inf, polygon_supports(self, rows))
 
-    def box(self, witness: Witness) -> Box:
+    def box(self) -> Box:
+        """A box in z around the set."""
         return Box(*region_bounds(self, jnp.eye(self.d)))
 
     def reach(self, origins: Thetas, directions: Thetas) -> Reach:
@@ -90,7 +91,10 @@ class QuadricSet(Quadrics):
         return jnp.take_along_axis(gradients, active, axis=1)[:, 0]
 
     def log_volumes(self, box: Box, key: Array, samples: int) -> Array:
-        """In polar coordinates each line gives its share exactly, over all of its pieces."""
+        """The logarithms of independent, unbiased estimates of the volume in z.
+
+        In polar coordinates each line gives its share exactly, over all of its pieces.
+        """
         sides, middle = (box.upper - box.lower) / 2, (box.lower + box.upper) / 2
 
         def log_share(rays: Array) -> Array:
@@ -102,14 +106,13 @@ class QuadricSet(Quadrics):
         logs = map_chunks(log_share, rays, lines_a_chunk(self))
         return logs + unit_ball_log_volume(self.d) + jnp.sum(jnp.log(sides))
 
+    def line_axes(self) -> np.ndarray:
+        return np.ones(self.d, bool)
+
     def line_ranks(self, along: Theta, points: Array, bases: Thetas) -> Array:
-        if len(points) < _SHORTEST_LINE:
-            return super().line_ranks(along, points, bases)
         return ranks_by_crossings(self, along, points, bases)
 
     def tile(self, points: int) -> tuple[int, int]:
-        if points < _SHORTEST_LINE:
-            return super().tile(points)
         return 4096, chunk_length(2 * min(points, 4096) + 8 * self.m * (self.d + 4))
 
 
