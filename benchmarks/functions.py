@@ -57,6 +57,7 @@ def _methods(fir: jaxsps.Model, arx: jaxsps.Model) -> list[Job]:
         ("rank_test", lambda m: jaxsps.rank_test(m, lambda w, _: w.sum(), key=0), fir),
         ("single_intervals", lambda m: jaxsps.single_intervals(m, key=0), fir),
         ("extra_p_value", lambda m: jaxsps.extra_p_value(m, key=0), fir),
+        ("sps, redrawn", lambda m: jaxsps.sps(m, key=0, redraw="levels"), fir),
         ("f_ellipsoid", jaxsps.f_ellipsoid, fir),
     ]
 

@@ -98,7 +98,7 @@ def detect_change(first: Any, second: Any, *, key: Any, confidence: float = 0.95
     Returns:
         A `Change`.
 
-    Example:
+    Examples:
         >>> before, after = jaxsps.fir(u[:100], y[:100], 2), jaxsps.fir(u[100:], 2 * y[100:], 2)
         >>> jaxsps.detect_change(before, after, key=0).detected
         True

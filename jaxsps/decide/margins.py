@@ -129,7 +129,7 @@ def margins(report: Report, controller: Any, *, input: int | str | None = None) 
     Returns:
         `Margins`.
 
-    Example:
+    Examples:
         >>> report = jaxsps.analyze(jaxsps.fir(u, y, 2), key=0)
         >>> found = jaxsps.margins(report, ([0.3], [1, -1]))
         >>> found.stable, found.guaranteed

@@ -47,7 +47,7 @@ def validate(report: Report, u: Any, y: Any, *, gaps: str = "error") -> Validati
     Returns:
         A `Validation`.
 
-    Example:
+    Examples:
         >>> report = jaxsps.analyze(jaxsps.fir(u[:100], y[:100], 2), key=0)
         >>> round(jaxsps.validate(report, u[100:], y[100:]).fit, -1)
         50.0

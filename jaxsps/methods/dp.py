@@ -35,7 +35,7 @@ def dp(
     Returns:
         A `Region`. See Kolumbán, Vajk and Schoukens (2015).
 
-    Example:
+    Examples:
         >>> jaxsps.dp(jaxsps.fir(u, y, 2, offset=True), key=0)
         Region(DP, 95% exact, m=100, 197 rows; u[t-1], u[t-2])
     """

@@ -56,7 +56,7 @@ def lscr(
     Returns:
         A `Region`. See Campi and Weyer (2005).
 
-    Example:
+    Examples:
         >>> jaxsps.lscr(jaxsps.fir(u, y, 2), noise_lags=0, input_lags=2, key=0)
         Region(LSCR, 95% at least, m=160, 197 rows; u[t-1], u[t-2])
     """

@@ -75,7 +75,7 @@ def single_intervals(
     Returns:
         `Intervals` of shape (…). The test is that of Guan's PALMRT (arXiv 2309.05482), with signs.
 
-    Example:
+    Examples:
         >>> lower, upper = jaxsps.single_intervals(jaxsps.fir(u, y, 8), key=0)
         >>> bool(lower[0] < 0.75 < upper[0]), bool(upper[0] - lower[0] < 0.2)
         (True, True)
@@ -110,7 +110,7 @@ def extra_p_value(
     Returns:
         A number in (0, 1].
 
-    Example:
+    Examples:
         >>> [bool(jaxsps.extra_p_value(jaxsps.fir(u, y, d), key=0) <= 0.05) for d in (1, 2)]
         [True, False]
     """

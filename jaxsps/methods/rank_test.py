@@ -78,7 +78,7 @@ def rank_test(
     Returns:
         A `Region`. See Carè, Csáji, Campi and Weyer (2018).
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp
         >>> level = jaxsps.linear(np.ones(200), y)
         >>> jaxsps.rank_test(level, lambda w, theta: jnp.median(w), ranks=(6, 95), key=0)

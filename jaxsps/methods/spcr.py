@@ -64,7 +64,7 @@ def spcr(
     Returns:
         A `Region`. See Carè, Csáji, Campi and Weyer (2018).
 
-    Example:
+    Examples:
         >>> region = jaxsps.spcr(jaxsps.arx(u, y, 1, 2), noise_lags=1, input_lags=2, key=0)
         >>> jaxsps.contains(region, [[0, 0.75, -0.3], [0.5, 0.75, -0.3]]).tolist()
         [True, False]

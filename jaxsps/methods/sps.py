@@ -88,7 +88,7 @@ def sps(
     Returns:
         A `Region`. See Csáji, Campi and Weyer (2015).
 
-    Example:
+    Examples:
         >>> jaxsps.sps(jaxsps.fir(u, y, 2), key=0, confidence=0.9)
         Region(SPS, 90% exact, m=100, 197 rows; u[t-1], u[t-2])
     """
@@ -140,7 +140,7 @@ def iv_sps(
     Returns:
         A `Region`. See Csáji, Campi and Weyer (2015) for the test.
 
-    Example:
+    Examples:
         >>> jaxsps.iv_sps(jaxsps.arx(u, y, na=1, nb=2), key=0)
         Region(IV-SPS, 95% exact, m=100, 197 rows; y[t-1], u[t-1], u[t-2])
     """

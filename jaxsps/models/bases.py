@@ -104,7 +104,7 @@ def laguerre(
     The other arguments, and the result, are those of `fir`. See Heuberger, Van den Hof and
     Wahlberg (2005).
 
-    Example:
+    Examples:
         >>> jaxsps.laguerre(u, y, order=2, pole=0.5, at_rest=True).names
         ('L1(u)', 'L2(u)')
     """
@@ -139,7 +139,7 @@ def kautz(
 
     The other arguments, the result and the guarantee are those of `laguerre`.
 
-    Example:
+    Examples:
         >>> jaxsps.kautz(u, y, order=2, pole=0.6 + 0.5j, at_rest=True).names
         ('K1(u)', 'K2(u)')
     """

@@ -100,7 +100,7 @@ def custom(
     Returns:
         A model, with its `estimate` and whether the search for it `converged`.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp
         >>> def response(theta):
         ...     return theta[0] * jnp.tanh(theta[1] * u)

@@ -155,7 +155,7 @@ def fir(
     Returns:
         A model, or a tuple with one for each output.
 
-    Example:
+    Examples:
         >>> jaxsps.fir(u, y, order=2, delay=3, offset=True)
         Regression(195 rows; u[t-3], u[t-4], offset)
     """
@@ -190,7 +190,7 @@ def arx(
     With several outputs, each model also takes `na` lags of the other outputs, after the inputs'
     terms. The other arguments, and the result, are those of `fir`.
 
-    Example:
+    Examples:
         >>> jaxsps.arx(u, y, na=1, nb=2).names
         ('y[t-1]', 'u[t-1]', 'u[t-2]')
     """

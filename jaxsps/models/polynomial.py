@@ -222,7 +222,7 @@ def polynomial(
     Returns:
         A model, with its `estimate` and whether the search for it `converged`.
 
-    Example:
+    Examples:
         >>> jaxsps.polynomial(u, y, nb=1, nf=1, at_rest=True).names
         ('u[t-1]', 'f1')
     """

@@ -144,7 +144,7 @@ def prefilter(model: Model) -> Regression:
         refitted under the weights and linearised there. An ARX model gets its instruments first,
         so use `iv_sps` on it. The spectrum is fitted by the likelihood of Whittle.
 
-    Example:
+    Examples:
         >>> drift = np.cumsum(np.random.default_rng(1).normal(size=200))
         >>> jaxsps.prefilter(jaxsps.fir(u, y + drift, 2)).guarantee
         'approximate'

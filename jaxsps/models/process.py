@@ -142,7 +142,7 @@ def process(
     Returns:
         A model, with its `estimate` and whether the search for it `converged`.
 
-    Example:
+    Examples:
         >>> step = 1.0 * (np.arange(200) >= 20)
         >>> level = 2 * (1 - np.exp(-np.maximum(np.arange(200) - 25.5, 0) / 30)) + 0.001 * y
         >>> model = jaxsps.process(step, level, dt=10)

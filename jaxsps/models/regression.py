@@ -223,7 +223,7 @@ def linear(
     Returns:
         A model, or a tuple with one for each output.
 
-    Example:
+    Examples:
         >>> jaxsps.linear([[1, 0], [1, 1], [1, 2]], [0.9, 2.1, 2.9], names=["level", "slope"])
         Regression(3 rows; level, slope)
     """

@@ -12,6 +12,7 @@ from jaxsps.plot.style import (
     FILL,
     INNER,
     axes_or_new,
+    legend_below,
     literal,
     remark,
     require_kind,
@@ -125,7 +126,7 @@ def step(
     at = dt * np.unique(np.linspace(0, samples - 1, _MOST_POINTS).round())
     _bands(region, model, "step", at, ax, input=input, sample_time=dt)
     ax.set(xlabel=time_label(unit), ylabel="step response", title=title)
-    ax.legend(fontsize="small")
+    legend_below(ax, columns=2)
     return ax
 
 
@@ -156,7 +157,7 @@ def bode(
     at = at if sample_time else np.divide(at, dt)
     _bands(region, model, "magnitude", at, pair[0], input=input, sample_time=dt)
     pair[0].set(xscale="log", ylabel="magnitude", title=title)
-    pair[0].legend(fontsize="small")
+    legend_below(pair[1], of=pair[0], columns=2)
     _bands(region, model, "phase", at, pair[1], 180 / np.pi, input=input, sample_time=dt)
     pair[1].set(xscale="log", ylabel="phase (degrees)", xlabel=f"frequency (rad/{unit})")
     return pair

@@ -17,6 +17,7 @@ from jaxsps.plot.style import (
     INNER,
     MUTED,
     axes_or_new,
+    legend_below,
     literal,
     percent,
     remark,
@@ -130,7 +131,7 @@ def poles(report: Report, *, ax: Axes | None = None, input: int | str | None = N
         ylabel="imaginary part of the poles",
     )
     ax.locator_params(nbins=4)
-    ax.legend(fontsize="small", loc="upper left")
+    legend_below(ax, columns=2)
     return ax
 
 
@@ -150,7 +151,7 @@ def residuals(report: Report, *, axes: Any = None) -> np.ndarray:
     correlation = autocorrelation(errors, rows.places(), lags)
     pair[1].bar(np.arange(1, lags + 1), correlation, width=0.35, color=DARK)
     pair[1].set(xlabel="lag", ylabel="autocorrelation")
-    pair[1].legend(fontsize="small")
+    legend_below(pair[1])
     return pair
 
 
@@ -171,7 +172,7 @@ def scan(scan: Scan, *, ax: Axes | None = None) -> Axes:
     ax.set(xlabel=scan.subject, ylabel="p-value", yscale="log")
     ax.set_title("inconclusive: not to be trusted" * (not scan.trusted))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend(fontsize="small")
+    legend_below(ax)
     return ax
 
 

@@ -18,14 +18,23 @@ from jaxsps.plot.plane import (
     given_grid,
     in_plane,
     label,
-    legend_below,
     mapped,
     mark,
     outline,
     say_unseen,
     window_around,
 )
-from jaxsps.plot.style import ACCENT, DARK, FILL, MUTED, axes_or_new, literal, percent, remark
+from jaxsps.plot.style import (
+    ACCENT,
+    DARK,
+    FILL,
+    MUTED,
+    axes_or_new,
+    legend_below,
+    literal,
+    percent,
+    remark,
+)
 from jaxsps.sets.ellipsoid import Ellipsoid
 from jaxsps.sets.quadric.answers import is_quadric
 from jaxsps.sets.region import Region, coordinate_numbers, rank_test_of

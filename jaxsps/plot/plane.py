@@ -1,4 +1,4 @@
-"""What the maps share: the window, a region's outline, ellipses, marks and the legend."""
+"""What the maps share: the window, a region's outline, ellipses and marks."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -153,17 +153,3 @@ def mark(ax: Axes, estimate: Any, truth: Any) -> None:
 def label(ax: Axes, names: Sequence[str], window: Any) -> None:
     """The names and the limits of the axes."""
     ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]), xlim=window[0], ylim=window[1])
-
-
-def legend_below(ax: Axes, *first: Any) -> None:
-    """A legend under the axes, where it covers nothing."""
-    handles = [*first, *ax.get_legend_handles_labels()[0]]
-    options: Any = {"frameon": False, "fontsize": "small", "columnspacing": 1.2}
-    ax.legend(
-        handles=handles,
-        loc="upper center",
-        bbox_to_anchor=(0.5, 0),
-        borderaxespad=4,
-        ncols=3 - (len(handles) == 4),
-        **options,
-    )

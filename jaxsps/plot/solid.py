@@ -10,8 +10,8 @@ from matplotlib import colormaps
 import jaxsps
 from jaxsps._backend.checks import whole_number
 from jaxsps._backend.errors import InputError
-from jaxsps.plot.plane import in_plane, legend_below, window_around
-from jaxsps.plot.style import DARK, literal, percent
+from jaxsps.plot.plane import in_plane, window_around
+from jaxsps.plot.style import DARK, legend_below, literal, percent
 from jaxsps.sets.region import Region
 
 _SECTIONS = 28

@@ -50,3 +50,19 @@ def time_label(unit: str) -> str:
 def percent(confidence: float) -> str:
     """A level such as 95%."""
     return f"{100 * confidence:.6g}%"
+
+
+def legend_below(ax: Any, *first: Any, of: Any = None, columns: int = 3) -> None:
+    """A legend under the axes, where it covers nothing. It may be that `of` other axes."""
+    handles = [*first, *(of or ax).get_legend_handles_labels()[0]]
+    rows = -(-len(handles) // columns)
+    ax.legend(
+        handles=handles,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=4,
+        ncols=-(-len(handles) // max(rows, 1)),
+        frameon=False,
+        fontsize="small",
+        columnspacing=1.2,
+    )

@@ -34,7 +34,7 @@ def f_ellipsoid(model: Model, *, confidence: float = 0.95) -> Ellipsoid:
     Returns:
         An `Ellipsoid`.
 
-    Example:
+    Examples:
         >>> bool(jaxsps.f_ellipsoid(jaxsps.fir(u, y, 2)).contains([0.75, -0.3]))
         True
     """

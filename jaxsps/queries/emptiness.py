@@ -45,7 +45,7 @@ def detect_undermodelling(region: Region, *, max_steps: int | None = None) -> De
     Returns:
         A `Detection`. See Carè, Campi, Csáji and Weyer (2021).
 
-    Example:
+    Examples:
         >>> for order in (1, 2):
         ...     region = jaxsps.ud_sps(jaxsps.fir(u, y, order), key=0)
         ...     print(order, jaxsps.detect_undermodelling(region).detected)

@@ -42,7 +42,7 @@ def state_matrices(models: Sequence[Model], thetas: Any) -> tuple[Array, Array]:
     Returns:
         A, shape (…, states, states), and B, shape (…, states, inputs).
 
-    Example:
+    Examples:
         >>> models = jaxsps.arx(u, np.column_stack([y, y**3]), 1, 1)
         >>> [part.shape for part in jaxsps.state_matrices(models, np.arange(6))]
         [(2, 2), (2, 1)]
@@ -88,7 +88,7 @@ def to_control(
     Returns:
         A system, or a list of them.
 
-    Example:
+    Examples:
         >>> model = jaxsps.fir(u, y, 2)
         >>> system = jaxsps.to_control(jaxsps.sps(model, key=0), model, [0.75, -0.3])
         >>> round(float(system.dcgain()), 6)

@@ -128,7 +128,7 @@ def rank_grid(
         An array of the axes' lengths, indexed in their order. Its type is the narrowest signed
         integer that holds m + 1: int8 for m = 100.
 
-    Example:
+    Examples:
         >>> region = jaxsps.sps(jaxsps.fir(u, y, 2), key=0)
         >>> ranks = jaxsps.rank_grid(region, [np.linspace(0, 1, 500), np.linspace(-1, 0, 400)])
         >>> ranks.shape, int(ranks.min()), int(ranks.max())

@@ -49,7 +49,7 @@ def intervals(region: Region, directions: Any = None) -> Intervals:
     Returns:
         Certified `Intervals` of shape (…).
 
-    Example:
+    Examples:
         >>> region = jaxsps.sps(jaxsps.fir(u, y, 2), key=0)
         >>> lower, upper = jaxsps.intervals(region, directions=[1, 1])
         >>> bool(lower < 0.75 - 0.3 < upper)

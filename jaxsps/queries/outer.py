@@ -70,7 +70,7 @@ def outer_ellipsoid(
     Returns:
         An `OuterEllipsoid`. See Carè, Campi, Csáji and Weyer (2021), section 5.
 
-    Example:
+    Examples:
         >>> outer = jaxsps.outer_ellipsoid(jaxsps.sps(jaxsps.fir(u, y, 2), key=0))
         >>> bool(outer.contains([0.75, -0.3])), bool(outer.gap < 1e-9 * outer.level)
         (True, True)
@@ -101,7 +101,7 @@ def _ellipsoids(quadrics: Quadrics) -> Ellipsoid:
 def ellipsoids(region: Region) -> Ellipsoid:
     """The m − 1 sets Eᵢ, as one batched `Ellipsoid`. The region is the θ in q or more of them.
 
-    Example:
+    Examples:
         >>> each = jaxsps.ellipsoids(jaxsps.sps(jaxsps.fir(u, y, 2), key=0, confidence=0.8, m=10))
         >>> len(each), each[0].center.shape, each.volume().shape
         (9, (2,), (9,))

@@ -28,7 +28,7 @@ def rank(region: Region, thetas: Any) -> Array:
     Returns:
         int32, shape (…).
 
-    Example:
+    Examples:
         >>> region = jaxsps.sps(jaxsps.fir(u, y, 2), key=0)
         >>> jaxsps.rank(region, [region.estimate, [0.0, 0.0]]).tolist()
         [1, 100]
@@ -40,7 +40,7 @@ def rank(region: Region, thetas: Any) -> Array:
 def contains(region: Region, thetas: Any) -> Array:
     """Whether each candidate of shape (…, d) lies in the region. The result has shape (…).
 
-    Example:
+    Examples:
         >>> region = jaxsps.sps(jaxsps.fir(u, y, 2), key=0)
         >>> jaxsps.contains(region, [[0.75, -0.3], [0.75, 0.0]]).tolist()
         [True, False]

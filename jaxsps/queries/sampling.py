@@ -150,7 +150,7 @@ def sample(region: Region, count: int, *, key: Any, within: Any = None) -> Array
     Args:
         within: the box to keep to, as for `survey`.
 
-    Example:
+    Examples:
         >>> region = jaxsps.sps(jaxsps.fir(u, y, 2), key=0)
         >>> bool(jaxsps.contains(region, jaxsps.sample(region, 100, key=1)).all())
         True

@@ -89,7 +89,7 @@ def survey(region: Region, *, within: Any = None) -> Survey:
     Returns:
         A `Survey`.
 
-    Example:
+    Examples:
         >>> region = jaxsps.sps(jaxsps.fir(u, y, 2), key=0)
         >>> jaxsps.survey(region, within=([0, -1], [0.75, 0]))
         Survey(1 piece in [0, 0.75] × [-1, 0], reaching its edge)

@@ -74,7 +74,7 @@ def boundary(
     Returns:
         The points, shape (…, d).
 
-    Example:
+    Examples:
         >>> jaxsps.boundary(jaxsps.sps(jaxsps.fir(u, y, 2), key=0), count=90).shape
         (90, 2)
     """
@@ -126,7 +126,7 @@ def project(region: Region, coordinates: Sequence[int | str]) -> Region:
     Returns:
         A `Region` in those parameters.
 
-    Example:
+    Examples:
         >>> jaxsps.project(jaxsps.sps(jaxsps.fir(u, y, 5), key=0), ["u[t-1]", 4])
         Region(SPS shadow, 95% at least, m=100, 194 rows; u[t-1], u[t-5])
     """

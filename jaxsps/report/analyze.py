@@ -65,7 +65,7 @@ def analyze(
     Returns:
         A `Report`, or `Reports`.
 
-    Example:
+    Examples:
         >>> jaxsps.analyze(jaxsps.fir(u, y, order=1), key=0).verdict
         'undermodelled'
         >>> jaxsps.analyze(jaxsps.fir(u, y, order=2), key=0).verdict

@@ -104,7 +104,7 @@ def select_delay(
     Returns:
         A `DelayScan`.
 
-    Example:
+    Examples:
         >>> jaxsps.select_delay(u[2:], y[:-2], key=0).delay
         3
     """

@@ -42,7 +42,7 @@ def random_input(
     Returns:
         Shape (n,).
 
-    Example:
+    Examples:
         >>> sorted(set(jaxsps.random_input(0, 100, levels=(20, 40), clock=5).tolist()))
         [20.0, 40.0]
     """

@@ -242,7 +242,7 @@ def identify(
     Returns:
         A `Report`, or `Reports` for several outputs. `paths` says which inputs matter.
 
-    Example:
+    Examples:
         >>> step = 1.0 * (np.arange(200) >= 20)
         >>> level = 2 * (1 - np.exp(-np.maximum(np.arange(200) - 25.5, 0) / 30)) + 0.01 * u
         >>> report = jaxsps.identify(step, level, key=0, dt=10)

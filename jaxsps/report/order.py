@@ -145,7 +145,7 @@ def select_order(
     Returns:
         An `OrderScan`.
 
-    Example:
+    Examples:
         >>> jaxsps.select_order(u, y, max_order=6, key=0).order
         2
     """

@@ -37,7 +37,7 @@ class Ellipsoid:
     below 0 makes it empty, and a level of inf makes it everything. With an indefinite matrix it is
     unbounded, and its support and projections are given as everything.
 
-    Example:
+    Examples:
         >>> disc = jaxsps.Ellipsoid(np.zeros(2), np.eye(2), 4.0)
         >>> round(float(disc.volume()) / np.pi, 9), disc.contains([[1, 1], [2, 2]]).tolist()
         (4.0, [True, False])

@@ -67,7 +67,7 @@ def monte_carlo(
     Returns:
         The trial's pytree, with the trials on axis 0 of each array.
 
-    Example:
+    Examples:
         >>> def trial(key):
         ...     u, y = jaxsps.systems.paper_fir(key, 50)
         ...     model = jaxsps.fir(u, y, 2, at_rest=True)
@@ -120,7 +120,7 @@ def coverage(inside: Any, *, confidence: float = 0.95) -> Coverage:
     Returns:
         A `Coverage`, with the interval of Clopper and Pearson (1934).
 
-    Example:
+    Examples:
         >>> print(jaxsps.coverage([True] * 80 + [False] * 20))
         80.00% (70.82% to 87.33%) of 100 trials
     """

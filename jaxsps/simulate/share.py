@@ -53,7 +53,7 @@ def inclusion_share(
     Returns:
         Shares from 0 to 1, in an array of the axes' lengths.
 
-    Example:
+    Examples:
         >>> axes = [np.linspace(0.5, 1, 50), np.linspace(-0.6, 0, 40)]
         >>> share = jaxsps.inclusion_share(jaxsps.fir(u, y, 2), axes, key=0, realisations=20)
         >>> share.shape, float(share.min()), float(share.max())

@@ -32,11 +32,27 @@ def test_the_filled_area_is_the_region():
     points = np.random.default_rng(0).uniform(
         *np.transpose([ax.get_xlim(), ax.get_ylim()]), (2000, 2)
     )
-    drawn = ax.collections[0].get_paths()[0].contains_points(points)
+    drawn = ax.patches[0].get_path().contains_points(points)
     assert np.mean(drawn == jaxsps.contains(REGION, points)) > 0.99 and 0.1 < drawn.mean() < 0.7
     assert all(
         words in texts(ax) for words in (NAME, "outer ellipsoid", "ellipsoids", "UD-SPS, 80%")
     )
+
+
+def test_outlines_are_finer_than_their_grid_and_legends_cover_nothing():
+    axes = [np.linspace(0.3, 1.2, 20), np.linspace(-0.8, 0.2, 25)]
+    ax = jaxsps.plot.region(REGION, grid=(axes, jaxsps.rank_grid(REGION, axes)))
+    vertices = ax.patches[0].get_path().vertices
+    around = vertices[:, None] + 1e-3 * np.vstack([np.eye(2), -np.eye(2)])
+    assert np.ptp(1 * jaxsps.contains(REGION, around), axis=1).all()
+    ax.figure.draw_without_rendering()
+    assert ax.get_legend().get_window_extent().y1 < ax.xaxis.label.get_window_extent().y0
+    plain = jaxsps.sps(MODEL, key=0)
+    shapes = jaxsps.plot.outlines([REGION, plain, jaxsps.f_ellipsoid(MODEL)])
+    assert all(words in texts(shapes) for words in ("UD-SPS, 80%", "SPS, 95%", "ellipsoid"))
+    assert "50% region" in texts(jaxsps.plot.rank_map(plain, levels=[0.5, 0.9], resolution=40))
+    solid = jaxsps.plot.region_3d(jaxsps.sps(jaxsps.fir(U, Y, 3), key=0), resolution=30)
+    assert 10 < len(solid.collections) < 28 and solid.get_zlabel() == "u[t-3]"
 
 
 @pytest.mark.slow

@@ -90,7 +90,7 @@ def test_a_robust_region_is_found_far_from_least_squares():
 def test_a_search_of_a_quadric_region_agrees_with_its_closed_forms_under_jit():
     region, box = jaxsps.sps(jaxsps.fir(*record(n=60), 4), key=0), ([-9] * 4, [9] * 4)
     with jax.enable_x64(True):
-        found = jax.jit(lambda one: jaxsps.volume(one, within=box))(region)
+        found = jax.device_get(jax.jit(lambda one: jaxsps.volume(one, within=box))(region))
     assert float(found.estimate) == pytest.approx(jaxsps.volume(region).estimate, rel=0.06)
     assert found.survey.pieces == 1
 

@@ -51,7 +51,7 @@ def static_gain(region: Region, model: Model, *, input: int | str | None = None)
     It is guaranteed for every quadric region, and can be finite where no single parameter is. It
     is the gain of the model: a FIR that is too short leaves out the rest of the response.
 
-    Example:
+    Examples:
         >>> model = jaxsps.fir(u, y, 2)
         >>> gain = jaxsps.static_gain(jaxsps.sps(model, key=0), model)
         >>> bool(gain.lower < 0.75 - 0.3 < gain.upper)

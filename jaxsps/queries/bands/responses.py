@@ -59,7 +59,7 @@ def response_band(
     Returns:
         A `Band`.
 
-    Example:
+    Examples:
         >>> model = jaxsps.fir(u, y, 2)
         >>> band = jaxsps.response_band(jaxsps.sps(model, key=0), model, "step", [0, 1, 2])
         >>> band.guaranteed, bool(band.lower[2] < 0.45 < band.upper[2])
