@@ -24,6 +24,12 @@ jaxsps = import_checked("jaxsps")
 matplotlib.use("Agg")
 
 
+def pytest_configure(config):
+    # Compiling is most of the quick tests' time. The slow ones run the code that users get.
+    if config.option.markexpr == "not slow":
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
 @pytest.fixture(autouse=True)
 def _example_record(doctest_namespace):
     rng = np.random.default_rng(0)

@@ -40,7 +40,7 @@ def _split(models: Sequence[Regression], extra: bool) -> tuple[list[Regression],
     """The models without their first rows, and the size of each one's noise in those rows.
 
     A size from the tested rows would change with their signs, and the test would not be exact.
-    Where the rest would not fix θ, the outputs keep their own units.
+    Where the rest would not fix θ, or an output shows no noise, the outputs keep their own units.
     """
     xp, rows = namespace(models), np.arange(len(models[0].rows))
     tables = [_tested_columns(one, extra) for one in models]
@@ -59,7 +59,8 @@ def _split(models: Sequence[Regression], extra: bool) -> tuple[list[Regression],
 
     def size(model: Regression) -> Array:
         x, y = model.regressors * first[:, None], model.outputs * first
-        return safe_norm(y - x @ least_squares(x, y, 1e-14)) + 1e-12 * safe_norm(y) + 1e-300
+        left = safe_norm(y - x @ least_squares(x, y, 1e-14))
+        return xp.where(left > 1e-9 * safe_norm(y), left, 0)
 
     def later(model: Regression) -> Regression:
         names = ("outputs", "regressors", "extra", "instruments")
@@ -68,7 +69,8 @@ def _split(models: Sequence[Regression], extra: bool) -> tuple[list[Regression],
         }
         return dataclasses.replace(model, **parts)
 
-    return list(map(later, models)), xp.where(usable, xp.stack(list(map(size, models))), 1.0)
+    sizes = xp.stack(list(map(size, models)))
+    return list(map(later, models)), xp.where(usable & xp.all(sizes > 0), sizes, 1.0)
 
 
 @kernel()

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsps._backend.checks import whole_number
+from jaxsps._backend.errors import InputError
 from jaxsps._backend.filters import mode_responses, recurse, shifted, stabilised, taps
 from jaxsps._backend.least_squares import least_squares
 from jaxsps._backend.precision import namespace, public
@@ -182,7 +183,10 @@ def _polynomial(record: Record, form: Dynamics, guess: Any) -> Nonlinear:
     starts = None
     if guess is not None:
         theta = parameter_vectors("initial_guess", guess, form.names).reshape(-1, d)
-        starts = theta[:, form.c.start : form.offsets.start]
+        if len(theta) == 0:
+            raise InputError("initial_guess is empty: give at least one θ, or leave it out.")
+        # A pole on the unit circle would leave the search no slope to follow.
+        starts = 0.999 * theta[:, form.c.start : form.offsets.start]
     return fitted_model(record, rows, form, equations, exact, starts)
 
 

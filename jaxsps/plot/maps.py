@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 import jaxsps
+from jaxsps._backend.checks import probability
 from jaxsps._backend.errors import InputError
 from jaxsps.perturbations import rejected_ranks
 from jaxsps.plot.plane import (
@@ -113,7 +114,9 @@ def region(
 
 
 def _default_label(one: Region | Ellipsoid) -> str:
-    return f"{one.method}, {percent(one.confidence)}" if isinstance(one, Region) else "ellipsoid"
+    if isinstance(one, Region):
+        return f"{one.method}, {percent(one.confidence)}"
+    return "outer ellipsoid" if isinstance(one, jaxsps.OuterEllipsoid) else "ellipsoid"
 
 
 def outlines(
@@ -129,7 +132,7 @@ def outlines(
     """Regions and ellipsoids of the same two parameters, each in its own line style.
 
     Args:
-        labels: one for each; by default its method and its level.
+        labels: one for each; by default a region's method and level.
 
     The other arguments are those of `region`.
     """
@@ -188,6 +191,9 @@ def rank_map(
     region, ax = in_plane(region, coordinates), axes_or_new(ax)
     if levels is not None and region.ranks[0] > 1:
         raise InputError("A region with two tails has no nested levels: leave levels out.")
+    levels = (
+        None if levels is None else [probability("Each of levels", x) for x in np.ravel(levels)]
+    )
     found = _grid(region, grid, limits, within, resolution, truth)
     bar = _image(ax, *found, "rank", cmap="Blues_r", vmin=1 - region.m / 2, vmax=region.m)
     bar.ax.set_ylim(1, region.m)

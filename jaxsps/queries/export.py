@@ -97,6 +97,8 @@ def to_control(
     models = list(model) if isinstance(model, Sequence) else [model]
     if len(models) == 1:
         dynamics_of(region, models[0])
+    elif joint_names(list(map(require_model, models))) != region.names:
+        raise InputError("The region was made from other models: pass those, in the same order.")
     forms: Any = [require_model(one).dynamics for one in models]
     try:
         import control

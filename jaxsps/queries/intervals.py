@@ -59,7 +59,7 @@ def intervals(region: Region, directions: Any = None) -> Intervals:
     return bounds_along(quadrics, read_directions(directions, region.names))
 
 
-def attained_along(space: Space, found: Population, directions: Array, _: int = 0) -> Intervals:
+def _attained_along(space: Space, found: Population, directions: Array) -> Intervals:
     """The range of directions · θ over all the pieces that a search found."""
     xp, rows = namespace(found, directions), directions.reshape(-1, space.test.d)
     goals = xp.concatenate([-rows, rows])
@@ -71,7 +71,7 @@ def _attained(space: Space, found: Population, directions: Array | None, _: int)
     survey = surveyed(space, found)[0]
     if directions is None:
         return Intervals(survey.least, survey.greatest).with_survey(survey)
-    return attained_along(space, found, directions).with_survey(survey)
+    return _attained_along(space, found, directions).with_survey(survey)
 
 
 @public

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxsps._backend.checks import real_array
@@ -25,7 +26,11 @@ def read_box(region: Region, within: Any) -> tuple[Array, Array] | None:
     if within is None:
         return None
     names = region.names
-    parts = within if hasattr(within, "__len__") and len(within) == 2 else ()
+    parts = (
+        within
+        if isinstance(within, list | tuple | np.ndarray | jax.Array) and len(within) == 2
+        else ()
+    )
     box = [real_array("within", by_name("within", x, names)).reshape(-1) for x in parts]
     if not box or any(len(x) != len(names) for x in box):
         raise InputError(f"within must be (lower, upper), each with a value for each of {names}.")

@@ -102,6 +102,19 @@ def _allowing(single: Single, source: Model, allowance: Allowance) -> Single:
     return single._replace(estimate=estimate, lower=lower, upper=upper)
 
 
+def _beside_rivals(single: Single, rivals: Intervals) -> Single:
+    """Single intervals see only the estimate's own minimum, so any other as deep widens them."""
+    clear = (single.upper - single.lower) / 2
+    below, above = rivals.lower < single.lower - clear, rivals.upper > single.upper + clear
+    return single._replace(
+        lower=np.where(below, rivals.lower, single.lower),
+        upper=np.where(above, rivals.upper, single.upper),
+        widened=[
+            x | {Code.OTHER_FIT} if far else x for x, far in zip(single.widened, below | above)
+        ],
+    )
+
+
 def report_of(
     found: Examination,
     key: Any,
@@ -112,9 +125,10 @@ def report_of(
     """The report on an examined model."""
     source, d, diagnostics = found.source, len(found.source.names), diagnose(found)
     with explaining_excitation(source):
-        model, region, ends = joint_region(found, key=key, confidence=confidence, m=m)
+        model, region, ends, rivals = joint_region(found, key=key, confidence=confidence, m=m)
     uncertainty = uncertainty_of(found, *rejected_ranks(confidence, None, 2, PAIRS))
     single, (verdict, reason) = singles_of(found, uncertainty), found.verdict()
+    single = _beside_rivals(single, rivals) if rivals else single
     single = _allowing(single, source, allowance) if allowance else single
     if np.isnan(ends.lower).any() and not ends.certified and found.trusted:
         verdict, reason = Verdict.INCONCLUSIVE, _NO_POINT

@@ -36,6 +36,7 @@ class Code(State):
     COARSE_SENSOR = "coarse sensor"
     CORRELATED_NOISE = "correlated noise"
     SKEWED_NOISE = "skewed noise"
+    OTHER_FIT = "another fit as good"
     CHOICE = "choice"
     SMALL_MISFIT = "small misfit"
     WIDENED = "widened"

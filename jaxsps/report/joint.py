@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from jaxsps._backend.loops import jacobian
 from jaxsps._backend.precision import to_host
 from jaxsps.methods.sps import iv_sps, sps
 from jaxsps.models.base import Guarantee, Model
@@ -14,25 +15,32 @@ from jaxsps.models.cosine import CosineBasis
 from jaxsps.models.design import DependentColumns
 from jaxsps.models.instruments import with_instruments
 from jaxsps.models.prefilter import Weighting, weighted
-from jaxsps.models.transfer import FrequencyRows
+from jaxsps.models.transfer import FrequencyRows, LinearSystem
 from jaxsps.queries.bands.gain import ratio_ends, static_gain
-from jaxsps.queries.intervals import attained_along, bounds_along
+from jaxsps.queries.intervals import bounds_along
 from jaxsps.queries.search import search
 from jaxsps.report.examination import Examination
 from jaxsps.sets.base import Intervals
 from jaxsps.sets.quadric.answers import is_quadric, quadrics_of
 from jaxsps.sets.region import Region
 from jaxsps.sets.searched.base import SearchedSet
+from jaxsps.sets.searched.explore import Population, Space
+from jaxsps.sets.searched.survey import extremes
 
-_WORSE_FIT = 10  # Noise variances, for each parameter, by which a sum of squares may be larger.
+_WORSE_FIT, _SAME_FIT = 10, 5
 
 
 class Joint(NamedTuple):
-    """A region with its model, and the ends of θ and then of the gains."""
+    """A region with its model, and the ends of θ and then of the gains.
+
+    Attributes:
+        rivals: after a search, the same ends over the points that fit as well as the estimate.
+    """
 
     model: Model
     region: Region
     ends: Intervals
+    rivals: Intervals | None = None
 
     @property
     def bounds_gains(self) -> bool:
@@ -45,13 +53,34 @@ def gain_names(model: Model) -> tuple[str, ...]:
     return model.dynamics.inputs if model.dynamics and not model.dynamics.coupled else ()
 
 
-def _near_best_fit(region: Region) -> Region:
-    """A general region holds every stationary point of the fit: keep those about as good."""
+def _near_best_fit(region: Region, excess: float) -> Region:
+    """A general region holds every stationary point of the fit: keep those about as good.
+
+    Args:
+        excess: by how many noise variances a sum of squares may exceed the estimate's.
+    """
     test = cast(SearchedSet, region.test)
-    limit = min(float(test.divergence_limit), (region.rows + _WORSE_FIT * (test.d + 5)) ** 0.5)
+    limit = min(float(test.divergence_limit), (region.rows + excess) ** 0.5)
     return dataclasses.replace(
         region, test=dataclasses.replace(test, divergence_limit=np.array(limit))
     )
+
+
+def _members(space: Space, found: Population, goals: np.ndarray, _: int) -> np.ndarray:
+    return np.vstack(
+        [found.thetas[found.inside], extremes(space, found, np.vstack([-goals, goals]))]
+    )
+
+
+def _over_pieces(region: Region, system: LinearSystem, excess: float) -> Intervals:
+    """The range of θ and of the gains, over all the pieces of a region that fit well enough."""
+    estimate, system = np.asarray(region.estimate), to_host(system)
+    with np.errstate(all="ignore"):
+        slopes = jacobian(system.gains, estimate, 1e-7 * (np.abs(estimate) + 1e-9), traced=False)
+        goals = np.vstack([np.eye(len(estimate)), np.nan_to_num(slopes)])
+        points = search("analyze", _near_best_fit(region, excess), None, _members, given=goals)
+        values = np.hstack([points, system.gains(points)])
+    return Intervals(np.fmin.reduce(values), np.fmax.reduce(values))
 
 
 def _joint(model: Model, exact_fit: bool, options: dict[str, Any]) -> Joint:
@@ -71,12 +100,16 @@ def _joint(model: Model, exact_fit: bool, options: dict[str, Any]) -> Joint:
         bottom = np.vstack([np.zeros((d, d)), *(0 * x.b if x.a is None else x.a for x in rows)])
         ends = to_host(ratio_ends(region.test, FrequencyRows(top, bottom))[1])
         return Joint(model, region, Intervals(ends[0], ends[1], certified=True))
-    directions = np.vstack([np.eye(d), *(x.b.real for x in rows if direct)])
-    near = region if is_quadric(region) else _near_best_fit(region)
-    if is_quadric(region) or len(cast(SearchedSet, near.test).swept()) == d:
-        found = to_host(bounds_along(near.test, directions))
-    else:
-        found = search("analyze", near, None, attained_along, given=directions)
+    if not is_quadric(region) and region.test.line_axes().any():
+        return Joint(
+            model,
+            region,
+            *(_over_pieces(region, system, k) for k in (_WORSE_FIT * (d + 5), _SAME_FIT)),
+        )
+    near = region if is_quadric(region) else _near_best_fit(region, _WORSE_FIT * (d + 5))
+    found = to_host(
+        bounds_along(near.test, np.vstack([np.eye(d), *(x.b.real for x in rows if direct)]))
+    )
     bands = [static_gain(near, model, input=name) for name in inputs if not direct]
     lower = np.append(found.lower, [band.lower for band in bands])
     upper = np.append(found.upper, [band.upper for band in bands])

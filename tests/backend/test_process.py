@@ -136,6 +136,7 @@ def test_the_least_limit_of_any_enclosing_cgroup_counts(own, limits, tmp_path, m
 )
 def test_what_cannot_fit_is_refused_before_it_starts(job, limit, name, monkeypatch):
     monkeypatch.setattr(devices, "host_memory", lambda: limit)
+    monkeypatch.setattr(devices, "_ALWAYS_FITS", 0)
     with pytest.raises(jaxsps.InputError, match=f"{name} .* GiB of memory"):
         job()
 

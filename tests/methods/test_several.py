@@ -54,6 +54,13 @@ def test_ranks_are_the_formula_in_any_units(method):
     assert region.names == ("y1: x1", "y1: x2", "y2: x1", "y2: x2")
 
 
+def test_an_output_that_starts_without_noise_leaves_the_others_bounded():
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 100, 2))
+    x[:20], noise[:20, 0] = 0, 0
+    assert np.ptp(jaxsps.intervals(jaxsps.sps(jaxsps.linear(x, x @ A + noise), key=0)), 0).max() < 2
+
+
 def test_a_and_b_are_exported_with_bounds():
     models = jaxsps.arx(*map(np.asarray, two_states(jax.random.key(0), 600)), 1, 1)
     region = jaxsps.sps(models, key=0)

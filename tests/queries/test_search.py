@@ -14,6 +14,7 @@ from benchmarks.regions import against_a_grid, robust, weak_output_error
 from tests.support import record
 
 
+@pytest.mark.slow
 def test_an_output_error_region_is_found_whole():
     ratios, held = np.transpose([against_a_grid(weak_output_error(100 + k)) for k in range(6)])
     assert np.all(abs(ratios - 1) < 0.1) and np.all(held >= 0.99)
@@ -101,7 +102,16 @@ def test_a_report_keeps_to_the_pieces_that_fit_and_a_guess_starts_the_fit():
     model = jaxsps.polynomial(u, y, nb=1, nf=1, at_rest=True, initial_guess=[1, 0.9])
     report = jaxsps.analyze(model, key=0, noise="independent")
     assert jaxsps.attained_intervals(report.region).lower[1] < 0 < 0.9 < report.intervals.lower[1]
+    b, f = report.intervals.lower
+    assert b / (1 - f) < report.gains["u"][1] < 4 < report.gains["u"][2] < 6
     assert "fit about as well" in " ".join(str(report).split())
+
+
+def test_a_strip_along_dependent_columns_has_no_end():
+    x = np.random.default_rng(0).normal(size=(40, 1)) * [1, 2]
+    model = jaxsps.linear(x, x[:, 0] + record(n=40, b=(0,))[1])
+    found = jaxsps.volume(jaxsps.rank_test(model, lambda w, _: jnp.sum((w @ x) ** 2), key=0))
+    assert found.estimate == np.inf and found.survey.reaches_edge.all()
 
 
 def test_a_ridge_statistic_takes_more_parameters_than_rows():

@@ -116,6 +116,10 @@ class SearchedSet(ConfidenceSet):
         """Another θ near which the set may lie, if the estimate can be far off."""
         return self.estimate
 
+    def unseen(self, steps: Thetas) -> Thetas:
+        """The part of each change in θ that leaves the noise as it is."""
+        return jnp.zeros_like(steps)
+
     def swept(self) -> np.ndarray:
         """The parameters that a search must move. The set solves for any others."""
         return np.arange(self.d)

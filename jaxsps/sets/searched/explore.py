@@ -27,7 +27,7 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 12, 50
 _ENOUGH_MEMBERS = 32
 _OPEN_SIDE = 30  # In standard errors: how far the starts go toward a side with no limit.
 _CLIMBS = 12
-_BETWEEN = np.array([0.2, 0.4, 0.6, 0.8])[:, None, None]
+_MOST_PIECES = 64
 
 
 @kernel("size")
@@ -181,16 +181,18 @@ def count_pieces(space: Space, found: Population) -> Any:
     z, deeper = space.z(points), np.tri(BATCH, k=-1, dtype=bool)
     nearest = xp.argsort(xp.where(deeper, xp.sum((z[:, None] - z) ** 2, axis=2), np.inf), axis=1)
 
-    def linked(own: Array, other: Array) -> Array:
-        between = points[own] + _BETWEEN * (points[other] - points[own])
+    def linked(own: Array, other: Array, tests: int) -> Array:
+        shares = (np.arange(tests)[:, None, None] + 0.5) / tests
+        between = points[own] + shares * (points[other] - points[own])
         grades = space.probe(between.reshape(-1, points.shape[1]), 0).grades
-        return xp.all(grades.reshape(len(_BETWEEN), -1) <= 0, axis=0) & (own > 0)
+        return xp.all(grades.reshape(tests, -1) <= 0, axis=0) & (own > 0)
 
-    alone = inside & ~linked(np.arange(BATCH), nearest[:, 0])
+    alone = inside & ~linked(np.arange(BATCH), nearest[:, 0], 6)
     # A path may leave a piece that is not convex, so these try members farther and farther away.
-    retried = xp.argsort(~alone, stable=True)[: BATCH // 8, None]
+    most = min(max(alone.sum(), 1), _MOST_PIECES) if xp is np else _MOST_PIECES
+    retried = xp.argsort(~alone, stable=True)[:most, None]
     others = nearest[retried, xp.maximum(xp.minimum(2 ** np.arange(8), retried - 1), 0)]
-    joined = linked(xp.repeat(retried, 8), others.ravel()).reshape(-1, 8).any(axis=1)
+    joined = linked(xp.repeat(retried, 8), others.ravel(), 20).reshape(-1, 8).any(axis=1)
     return xp.sum(alone[retried[:, 0]] & ~joined)
 
 

@@ -49,6 +49,10 @@ class StatisticSet(SearchedSet):
         step = jax.lax.fori_loop(0, _REWEIGHTINGS, reweighted, jnp.zeros(self.d))
         return self.estimate + jnp.nan_to_num(step)
 
+    def unseen(self, steps: Thetas) -> Thetas:
+        slopes = jax.jacfwd(self.equations.noise)(self.estimate)
+        return steps - least_squares(slopes, slopes @ steps.T, 1e-16).T
+
     def batching(self) -> Batching:
         return Batching(chunk_length(8 * self.drawn.size))
 

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsps._backend.batching import Batching
@@ -25,7 +26,7 @@ class Survey:
 
     Attributes:
         lower, upper: the corners of the box that it searched; infinite where it had no limit.
-        pieces: how many separate pieces it found there. 0 does not show that there are none.
+        pieces: how many separate pieces it found, up to 64. 0 does not show that there are none.
         reaches_edge: for each parameter, whether the region reaches a side of the box, or seems
             to have no end.
         least, greatest: the least and the greatest value found of each parameter, or NaN.
@@ -80,7 +81,12 @@ def limited(test: ConfidenceSet, box: tuple[Array, Array] | None) -> SearchedSet
 @kernel()
 def _along_rays(test: SearchedSet, start: Theta, goals: Thetas) -> Thetas:
     z = invert_triangle(test.unwhiten) @ (start - test.estimate)
-    return test.at(extreme_points(test, z, normalised(goals @ test.unwhiten))[0])
+    ends = test.at(extreme_points(test, z, normalised(goals @ test.unwhiten))[0])
+    # No ray hits a direction that the data do not see, so that one is tried by itself.
+    steps = normalised(goals @ test.unwhiten) @ test.unwhiten.T
+    far = start + 100 * _ENDLESS * test.unseen(steps)
+    further = jnp.sum((far - ends) * goals, axis=1) > 0
+    return jnp.where((further & test.contains(far) & test.within_limits(far))[:, None], far, ends)
 
 
 def extremes(space: Space, found: Population, goals: Thetas) -> Thetas:
