@@ -180,7 +180,8 @@ def _identified(
     shortlist.gain_models()
     shortlist.output_error_models(patience=1)
     chosen = choice.first_passing()
-    if not chosen or chosen.disagrees or chosen.candidate.fit < _POOR_FIT:
+    wanted = max([_POOR_FIT, *(one.fit - FIT_POINTS for one in shortlist.candidates)])
+    if not chosen or chosen.disagrees or chosen.candidate.fit < wanted:
         shortlist.output_error_models(patience=3)
         shortlist.basis_models()
         chosen = choice.first_passing() or choice.best_fitting()

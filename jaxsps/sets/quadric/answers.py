@@ -10,11 +10,12 @@ from jaxsps._backend.batching import Batching, map_chunks, map_rows
 from jaxsps._backend.counting import candidates_a_chunk, depths, is_fused, whitened
 from jaxsps._backend.devices import chunk_length, on_cpu
 from jaxsps._backend.errors import InputError
-from jaxsps._backend.precision import EPSILON
+from jaxsps._backend.precision import EPSILON, is_eager
 from jaxsps._backend.pytree import pytree
 from jaxsps._backend.types import Array, Ranks, Theta, Thetas
 from jaxsps.sets.base import Box, Intervals, Reach, Witness
 from jaxsps.sets.ellipsoid import unit_ball_log_volume
+from jaxsps.sets.quadric.cells import contains_by_cells
 from jaxsps.sets.quadric.deciding import Deciding, deciding
 from jaxsps.sets.quadric.depth import largest_depth
 from jaxsps.sets.quadric.forms import Quadrics
@@ -24,6 +25,7 @@ from jaxsps.sets.quadric.supports import region_bounds
 from jaxsps.sets.rays import normalised
 from jaxsps.sets.region import rank_test_of
 
+_FEWEST_LOOKED_UP = 2**20
 _FEWEST_SCREENED = 2**16  # From this many candidates, it pays to find the Eᵢ that decide.
 
 
@@ -43,8 +45,15 @@ class QuadricSet(Quadrics):
     def contains(self, thetas: Array) -> Array:
         if thetas.size < _FEWEST_SCREENED * self.d or not (on_cpu() and is_fused(self.d)):
             return super().contains(thetas)
-        length = self.batching().chunk
-        return map_rows(Deciding.holds, deciding(self), thetas, length, "testing", thorough=True)
+        test, length = deciding(self), self.batching().chunk
+        if (
+            self.d == 2
+            and is_eager()
+            and thetas.size > _FEWEST_LOOKED_UP
+            and 0 < test.outer < np.inf
+        ):
+            return contains_by_cells(test, thetas)
+        return map_rows(Deciding.holds, test, thetas, length, "testing", thorough=True)
 
     def witness(self) -> Witness:
         origin = jnp.zeros(self.d)

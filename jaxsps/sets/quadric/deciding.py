@@ -20,13 +20,14 @@ _SAFETY = 1e-6
 
 @pytree
 class Deciding:
-    """The first `count` rows of `coefficients` decide, outside the ball of this squared radius."""
+    """The first `count` rows of `coefficients` decide, between two balls of these squared radii."""
 
     estimate: Theta
     whiten: Float[Array, "d d"]
     coefficients: Float[Array, "others monomials"]
     count: Count
     inner: Scalar
+    outer: Scalar
     q: Count
 
     def holds(self, thetas: Thetas) -> Bool[Array, " count"]:
@@ -66,5 +67,11 @@ def deciding(quadrics: Quadrics) -> Deciding:
     ball = xp.maximum(xp.sort(inner)[-quadrics.q], 0)
     ordered = quadrics.coefficients()[xp.argsort(-outer)]
     count = xp.asarray(xp.sum(~(outer < ball)))
-    fields = ordered, count, xp.asarray(ball), xp.asarray(quadrics.q)
+    fields = (
+        ordered,
+        count,
+        xp.asarray(ball),
+        xp.asarray(xp.sort(outer)[-quadrics.q]),
+        xp.asarray(quadrics.q),
+    )
     return Deciding(quadrics.estimate, quadrics.whiten, *fields)
