@@ -6,7 +6,7 @@ The same code runs in NumPy on concrete values, and is traced otherwise.
 import abc
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -29,8 +29,6 @@ from jaxsps.sets.base import Intervals
 RIDGE = 1e-11
 _SINGULAR = 1e5  # A half whose inverse Gram matrix stretches a direction by this lacks it.
 _ROWS_AT_ONCE = 512
-
-Grams: TypeAlias = Float[Array, "2 others left right"]
 
 
 @kernel()

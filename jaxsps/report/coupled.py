@@ -12,12 +12,8 @@ from jaxsps.queries.export import coupled_matrices
 from jaxsps.report.report import Report
 
 
-def _matrices(reports: Sequence[Report], thetas: Sequence[np.ndarray]) -> tuple[Any, Any]:
-    return coupled_matrices([report.model for report in reports], thetas)
-
-
 def _gains(reports: Sequence[Report], thetas: Sequence[np.ndarray]) -> np.ndarray:
-    feedback, drive = _matrices(reports, thetas)
+    feedback, drive = coupled_matrices([report.model for report in reports], thetas)
     return np.linalg.solve(np.eye(len(reports)) - feedback.sum(axis=-3), drive)
 
 
@@ -28,7 +24,7 @@ def coupled_reports(reports: Sequence[Report]) -> list[Report]:
     fits = _gains(reports, [np.asarray(report.uncertainty.halves.thetas) for report in reports])
     # Each output's own simulation leaves an error, which the other outputs then pass on.
     feedback, errors = (
-        _matrices(reports, estimates)[0],
+        coupled_matrices([report.model for report in reports], estimates)[0],
         np.stack([r.measured - r.simulated for r in reports], 1),
     )
     known, lags = np.isfinite(errors), len(feedback)

@@ -21,7 +21,7 @@ from jaxsps.report.findings import Code, Finding, Verdict
 from jaxsps.report.groups import Group
 from jaxsps.report.scores import Extension, Score, score_groups
 from jaxsps.report.sensor import coarse_step
-from jaxsps.report.trials import Trial, redrawn_trial, signed_trial
+from jaxsps.report.trials import Fitted, Trial, redrawn_trial, signed_trial
 from jaxsps.report.whiteness import strongest_lag
 
 _FEWEST_PERTURBATIONS = 400
@@ -36,27 +36,15 @@ _NOT_CONVERGED = Finding(
 
 
 @dataclasses.dataclass(frozen=True)
-class Examination:
+class Examination(Fitted):
     """What the tests found.
 
     Attributes:
-        source: the model in time, at the estimate that the weights give.
-        linear: that model as a regression in time, and `tested` on the rows that were tested.
-        whiteness: the p-value of the residuals before any weighting.
-        residuals: the noise at each row in time, after any weighting.
-        caveat: with `redraw`, why the input does not fit its law, or "".
         step: the sensor's step if it is coarse, and otherwise 0.
         p_values: each group's, for "it adds nothing".
         faults: the findings against the model, the likeliest cause first.
     """
 
-    source: Model
-    linear: Regression
-    tested: Regression
-    halves: PairFits
-    whiteness: float
-    residuals: np.ndarray
-    caveat: str
     redraw: Law | None
     step: float
     p_values: dict[Code, float]
@@ -176,7 +164,7 @@ def examine(
         (one for p, one in adjusted if p <= level), key=lambda one: one.code != Code.CONSTANTS
     )
     return Examination(
-        *trial[:7],
+        **{field.name: getattr(trial, field.name) for field in dataclasses.fields(Fitted)},
         redraw=redraw,
         step=step,
         p_values=p_values,

@@ -1,7 +1,7 @@
 """A model's pair fits with the verdict's groups of columns: by signs, or by redrawn inputs."""
 
 import dataclasses
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -28,13 +28,16 @@ _COMPILE_ABOVE = 2e10
 _REDRAWN_GROUPS = (Code.NEXT_LAGS, Code.SLOW_TAIL, Code.EARLIER_LAGS)
 
 
-class Trial(NamedTuple):
-    """What a verdict is made from. The first fields are those of an `Examination`.
+@dataclasses.dataclass(frozen=True)
+class Fitted:
+    """A model with its pair fits.
 
     Attributes:
-        plain: the residuals with no weighting.
-        drifting: whether the noise could hide a trend.
-        signals: the inputs to correlate with `errors`, which are at these `samples`.
+        source: the model in time, at the estimate that the weights give.
+        linear: that model as a regression in time, and `tested` on the rows that were tested.
+        whiteness: the p-value of the residuals before any weighting.
+        residuals: the noise at each row in time, after any weighting.
+        caveat: with `redraw`, why the input does not fit its law, or "".
     """
 
     source: Model
@@ -44,6 +47,18 @@ class Trial(NamedTuple):
     whiteness: float
     residuals: np.ndarray
     caveat: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial(Fitted):
+    """With what a verdict needs besides.
+
+    Attributes:
+        plain: the residuals with no weighting.
+        drifting: whether the noise could hide a trend.
+        signals: the inputs to correlate with `errors`, which are at these `samples`.
+    """
+
     groups: list[Group]
     plain: np.ndarray
     drifting: bool
