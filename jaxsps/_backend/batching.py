@@ -79,14 +79,13 @@ def map_chunks(function: Callable[[Any], Any], rows: Any, length: int, skip: int
 def batch_size(count: int, length: int) -> int:
     """The items in one call on all devices. There are two sizes, so new counts compile nothing."""
     small = max(length // _SMALL_BATCH_SHARE, 1)
-    return len(devices()) * (small if count <= 4 * small * len(devices()) else length)
+    return len(devices()) * (small if count <= 8 * small * len(devices()) else length)
 
 
 def repeat_last(rows: Array, length: int) -> Array:
     """Repeat the last row until there are `length` of them."""
     xp, missing = namespace(rows), length - len(rows)
-    filler = xp.broadcast_to(rows[-1:], (missing, *rows.shape[1:]))
-    return xp.concatenate([rows, filler]) if missing else rows
+    return xp.concatenate([rows, xp.repeat(rows[-1:], missing, axis=0)]) if missing else rows
 
 
 @functools.cache
@@ -115,18 +114,22 @@ def _over_devices(function: Batched, used: tuple[Any, ...], axis: int, thorough:
     )
 
 
+@functools.cache
+def _pool() -> concurrent.futures.Executor:
+    return concurrent.futures.ThreadPoolExecutor(WORKERS, "jaxsps")
+
+
 def _overlapped(compiled: Batched, calls: Iterator[tuple[Any, Array]]) -> Iterator[Any]:
     """The first call compiles; threads then fill the gaps that one call leaves on the cores."""
-    yield compiled(*next(calls))
+    first = compiled(*next(calls))
     call = for_another_thread(lambda *arguments: jax.block_until_ready(compiled(*arguments)))
-    pending: collections.deque[concurrent.futures.Future] = collections.deque()
-    with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool:
-        for arguments in calls:
-            pending.append(pool.submit(call, *arguments))
-            if len(pending) > 2 * WORKERS:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    submitted = (_pool().submit(call, *arguments) for arguments in calls)
+    pending = collections.deque(itertools.islice(submitted, 2 * WORKERS))
+    yield first
+    while pending:
+        result = pending.popleft().result()
+        pending.extend(itertools.islice(submitted, 1))
+        yield result
 
 
 def _one_ahead(compiled: Batched, calls: Iterator[tuple[Any, Array]]) -> Iterator[Any]:

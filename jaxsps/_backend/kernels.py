@@ -26,6 +26,9 @@ def compiler_options(thorough: bool = False) -> dict[str, Any]:
     """XLA's options for an outermost `jit`. Other backends than the CPU ignore them."""
     # XLA keeps to 256-bit vectors unless asked; the rank kernels gain up to 2x from 512.
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if thorough:
+        # The host's threads already share these batches, and XLA's own would only hinder them.
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     if not thorough and jax.__version_info__ < (0, 11):
         # The older code generator compiles in half the time, and loses only on long formulas.
         options["xla_cpu_use_fusion_emitters"] = False

@@ -162,26 +162,30 @@ def test_bad_calls_are_named(call, message):
         call()
 
 
-def test_float32_screening_changes_no_rank_even_at_the_boundary():
-    region = jaxsps.sps(jaxsps.fir(*record(n=150), 20), key=0)
+@pytest.mark.parametrize("d", [2, 5, 8, 20])
+def test_float32_screening_changes_no_rank_even_at_the_boundary(d):
+    region = jaxsps.sps(jaxsps.fir(*record(n=150), d), key=0)
     edge = jaxsps.boundary(region, count=500) - region.estimate
-    scales = np.array([1 - 1e-9, 1 + 1e-9, 0.9, 1.1, 0, 1e60])[:, None, None]
-    thetas = region.estimate + scales * edge
+    scales = [1 - 1e-9, 1 + 1e-9, 0, 1e14, 1e60, *(1 + np.outer([-1, 1], 0.1 ** np.arange(9))).flat]
+    thetas = region.estimate + np.multiply.outer(scales, edge)
     ranks = jaxsps.rank(region, thetas)
     assert np.array_equal(ranks, 100 - jaxsps.ellipsoids(region).contains(thetas).sum(axis=0))
+    assert np.array_equal(jaxsps.contains(region, [thetas] * 6), [ranks <= 95] * 6)
     assert (ranks[0] == 95).all() and (ranks[1] == 96).all()
 
 
+@pytest.mark.parametrize("d", [2, 8])
 @pytest.mark.parametrize("method", [jaxsps.sps, jaxsps.ud_sps])
-def test_contains_on_many_candidates_is_the_rank_test(method):
+def test_contains_on_many_candidates_is_the_rank_test(method, d):
     rng = np.random.default_rng(0)
     for seed in range(12):
-        u, y = record(seed, rng.choice([8, 20, 60]), b=(0, 1, 0.5, 0.1), noise=0.3 * (seed > 0))
+        u, y = record(seed, d * rng.choice([4, 10, 30]), b=(0, 1, 0.5, 0.1), noise=0.3 * (seed > 0))
         u = np.sign(u) if seed % 3 else u
-        region = method(jaxsps.fir(u, y, 2), key=seed, confidence=rng.choice([0.5, 0.95]))
+        region = method(jaxsps.fir(u, y, d), key=seed, confidence=rng.choice([0.5, 0.95]))
         # The slice starts at any alignment, and some candidates are very far out.
-        thetas = near(region, 600_000)[seed:]
+        thetas = near(region, 1_200_000 if seed == d == 2 else 70_000)[seed:]
         thetas[::999] *= 1e200
-        assert np.array_equal(
-            jaxsps.contains(region, thetas), region.accepts(jaxsps.rank(region, thetas))
-        )
+        thetas[1::999] = np.nan
+        ranks = jaxsps.rank(region, thetas)
+        assert np.array_equal(ranks[:2000:5], jaxsps.rank(region, thetas[:2000:5]))
+        assert np.array_equal(jaxsps.contains(region, thetas), region.accepts(ranks))

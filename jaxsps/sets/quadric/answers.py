@@ -6,17 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsps._backend.batching import Batching, map_chunks, map_rows
-from jaxsps._backend.counting import candidates_a_chunk, depths, is_fused, whitened
+from jaxsps._backend.batching import Batching, map_chunks
+from jaxsps._backend.counting import candidates_a_chunk, is_fused, whitened
 from jaxsps._backend.devices import chunk_length, on_cpu
 from jaxsps._backend.errors import InputError
-from jaxsps._backend.precision import EPSILON, is_eager
+from jaxsps._backend.precision import EPSILON
 from jaxsps._backend.pytree import pytree
+from jaxsps._backend.screening import depths
 from jaxsps._backend.types import Array, Ranks, Theta, Thetas
 from jaxsps.sets.base import Box, Intervals, Reach, Witness
 from jaxsps.sets.ellipsoid import unit_ball_log_volume
-from jaxsps.sets.quadric.cells import contains_by_cells
-from jaxsps.sets.quadric.deciding import Deciding, deciding
+from jaxsps.sets.quadric.deciding import deciding
 from jaxsps.sets.quadric.depth import largest_depth
 from jaxsps.sets.quadric.forms import Quadrics
 from jaxsps.sets.quadric.lines import lines_a_chunk, ranks_by_crossings, segments
@@ -25,7 +25,6 @@ from jaxsps.sets.quadric.supports import region_bounds
 from jaxsps.sets.rays import normalised
 from jaxsps.sets.region import rank_test_of
 
-_FEWEST_LOOKED_UP = 2**20
 _FEWEST_SCREENED = 2**16  # From this many candidates, it pays to find the Eᵢ that decide.
 
 
@@ -37,23 +36,15 @@ class QuadricSet(Quadrics):
         return Batching(candidates_a_chunk(self.d, self.m), thorough=is_fused(self.d))
 
     def ranks(self, thetas: Thetas) -> Ranks:
-        z = whitened(self.whiten, (thetas - self.estimate).T)
         if len(thetas) == 1:
+            z = whitened(self.whiten, (thetas - self.estimate).T)
             return self.m - self.depth(z[:, 0])[None]
-        return self.m - depths(self.coefficients(), z)
+        return self.m - depths(self.coefficients(), self.whiten, self.estimate, thetas)
 
     def contains(self, thetas: Array) -> Array:
         if thetas.size < _FEWEST_SCREENED * self.d or not (on_cpu() and is_fused(self.d)):
             return super().contains(thetas)
-        test, length = deciding(self), self.batching().chunk
-        if (
-            self.d == 2
-            and is_eager()
-            and thetas.size > _FEWEST_LOOKED_UP
-            and 0 < test.outer < np.inf
-        ):
-            return contains_by_cells(test, thetas)
-        return map_rows(Deciding.holds, test, thetas, length, "testing", thorough=True)
+        return deciding(self).contains(thetas, self.batching().chunk)
 
     def witness(self) -> Witness:
         origin = jnp.zeros(self.d)
