@@ -39,15 +39,23 @@ def taps(weights: Any, signal: Signals, first_lag: int, ages: Ages) -> Signals:
     return sum(terms, namespace(signal).zeros_like(signal))
 
 
-def convolved(weights: Array, signals: Float[Array, "... n"], lead: int) -> Array:
-    """Unbroken signals on the last axis through a short filter, after `lead` zeros."""
+def convolved(
+    weights: Array, signals: Float[Array, "... n"], lead: int, balanced: bool = False
+) -> Array:
+    """Unbroken signals on the last axis through a short filter, after `lead` zeros.
+
+    Args:
+        balanced: take away each signal's first value.
+    """
     n = signals.shape[-1]
     if is_traced(weights, signals):
-        filtered = taps(weights, signals.T, 0, np.arange(n)).T
+        filtered = taps(weights, (signals - balanced * signals[..., :1]).T, 0, np.arange(n)).T
         return jnp.pad(filtered, [(0, 0)] * (signals.ndim - 1) + [(lead, 0)])
-    padded = np.zeros((*signals.shape[:-1], lead + n))
+    padded = np.empty((*signals.shape[:-1], lead + n))
+    padded[..., :lead] = 0
     for index in np.ndindex(signals.shape[:-1]):
-        padded[index][lead:] = np.convolve(signals[index], weights)[:n]
+        row = signals[index]
+        padded[index][lead:] = np.convolve(row - balanced * row[0], weights)[:n]
     return padded
 
 

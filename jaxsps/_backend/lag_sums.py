@@ -8,28 +8,44 @@ import numpy as np
 _IN_CACHE = 4096
 
 
+def _products(columns: Sequence[np.ndarray], tables: Sequence[np.ndarray]) -> list[Any]:
+    """Each column's product with its own table, a few rows at a time."""
+    blocks = (slice(start, start + _IN_CACHE) for start in range(0, len(tables[0]), _IN_CACHE))
+    parts = ([x[:, at] @ table[at] for x, table in zip(columns, tables)] for at in blocks)
+    return [sum(each) for each in zip(*parts)]
+
+
 def lag_sums(
-    columns: Sequence[np.ndarray], follows: Sequence[bool], table: np.ndarray
-) -> tuple[np.ndarray, Any]:
+    columns: Sequence[np.ndarray], follows: Sequence[bool], table: np.ndarray, alike: int
+) -> tuple[np.ndarray, np.ndarray]:
     """For columns of shape (k, n): their centred Gram matrices, and their products with a table.
 
     Args:
         follows: whether each column is the one before it, a sample later. Its products then
             differ from that one's only at the two ends.
+        alike: this many first columns of the table follow in the same way, but for a constant.
     """
     first, last = (np.stack([x[:, end] for x in columns], axis=1) for end in (0, -1))
     grams, totals = np.empty((*first.shape, len(columns))), np.empty(first.shape)
-    later = np.flatnonzero(follows)
+    later, sums = np.flatnonzero(follows), np.empty((*first.shape, table.shape[1]))
+    lagged = later[later < alike]
+    rest = np.delete(np.arange(table.shape[1]), lagged)
+    narrow = table.T[rest].T
+    products = _products(columns, [narrow if late else table for late in follows])
     for j, column in enumerate(columns):
-        fresh = [k for k, late in enumerate(follows) if not (late and follows[j])]
-        for k in fresh:
+        for k in (k for k, late in enumerate(follows) if not (late and follows[j])):
             grams[:, j, k] = grams[:, k, j] if k < j else np.vecdot(column, columns[k])
-        if follows[j]:
-            ends = first[:, j, None] * first[:, later] - last[:, j - 1, None] * last[:, later - 1]
-            grams[:, j, later] = grams[:, j - 1, later - 1] + ends
-        totals[:, j] = (
-            totals[:, j - 1] + first[:, j] - last[:, j - 1] if follows[j] else column.sum(1)
+        if not follows[j]:
+            totals[:, j], sums[:, j] = column.sum(1), products[j]
+            continue
+        gained, lost = first[:, j, None], last[:, j - 1, None]
+        totals[:, j] = totals[:, j - 1] + (gained - lost)[:, 0]
+        ends = gained * first[:, later] - lost * last[:, later - 1]
+        grams[:, j, later] = grams[:, j - 1, later - 1] + ends
+        ends = gained * table[0, lagged] - lost * table[-1, lagged - 1]
+        shift = (totals[:, j, None] - gained) * (table[1, lagged] - table[0, lagged - 1])
+        sums[:, j, lagged], sums[:, j, rest] = (
+            sums[:, j - 1, lagged - 1] + ends + shift,
+            products[j],
         )
-    grams -= totals[:, :, None] * totals[:, None] / len(table)
-    blocks = (slice(start, start + _IN_CACHE) for start in range(0, len(table), _IN_CACHE))
-    return grams, sum(np.stack([x[:, at] @ table[at] for x in columns], axis=1) for at in blocks)
+    return grams - totals[:, :, None] * totals[:, None] / len(table), sums

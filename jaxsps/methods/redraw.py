@@ -37,7 +37,8 @@ def redrawn_quadrics(
 ) -> QuadricSet:
     """The quadric set of a regression on the tested rows."""
     table = namespace(tested).vstack([tested.regressors.T, tested.outputs]).T
-    sums = plan.map(whitened_sums, filters, table, 0)
+    own = len(tested.names) if tested.instruments is None else 0
+    sums = plan.map(whitened_sums, filters, table, own, 0)
     return quadric_set(tested, plan.draws.ties(), ranks, bool(tested.extra_names), sums)
 
 

@@ -102,11 +102,11 @@ def fit_pairs(plan: Redrawn, tested: Regression, filters: Filters) -> RedrawnPai
         [[own, np.zeros((d, width - d))], [np.zeros((width - d, d)), xp.diag(1 / norms)]]
     )
     errors = (tested.outputs - tested.regressors @ fit.estimate) / fit.noise_scale
-    table = xp.column_stack([real @ change, errors])
-    fixed = table.T @ table
+    fixed = (table := xp.column_stack([real @ change, errors])).T @ table
 
     def grams(square: Array, cross: Array) -> Array:
-        cross, square = change.T @ cross, change.T @ square @ change
+        cross = change.T @ xp.concatenate([cross[..., :-1] @ change, cross[..., -1:]], axis=-1)
+        square = change.T @ square @ change
         known = xp.broadcast_to(fixed[:-1], cross.shape)
         return xp.block(
             [
@@ -116,7 +116,8 @@ def fit_pairs(plan: Redrawn, tested: Regression, filters: Filters) -> RedrawnPai
         )
 
     order = np.r_[:d, width : width + d, d:width, width + d : 2 * width]
-    joint = plan.map(grams, filters, table, 1)[:, order[:, None], np.append(order, -1)]
+    joint = plan.map(grams, filters, xp.vstack([real.T, errors]).T, width, 1)
+    joint = joint[:, order[:, None], np.append(order, -1)]
     ridge = RIDGE * np.pad(np.eye(2 * d), ((0, 2 * (width - d)), (0, 2 * (width - d) + 1)))
     fits, reduced, singular = solve_halves(joint + ridge, 2 * d)
     unwhiten = fit.noise_scale * fit.to_theta

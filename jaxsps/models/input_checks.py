@@ -32,10 +32,11 @@ def _dependence(one: np.ndarray, other: np.ndarray, first_lag: int) -> tuple[flo
     from scipy.fft import irfft, next_fast_len, rfft
 
     n, (a, b) = len(one), (x - x.mean() for x in (one, other))
-    lags, size = np.arange(first_lag, n // 2 + 1), next_fast_len(2 * n, real=True)
+    lags, size = np.arange(first_lag, n // 2 + 1), 2 * next_fast_len(n - n // 4 + 1, real=True)
     if not (a.any() and b.any() and len(lags)):
         return 1.0, 0
-    sums = np.abs(irfft(rfft(a, size) * rfft(b, size).conj(), size)[lags])
+    spectrum = rfft(a, size)
+    sums = np.abs(irfft(spectrum * (spectrum if other is one else rfft(b, size)).conj())[lags])
     # Bernstein's inequality.
     spread = (n - lags) * a.var() * b.var() + np.abs(a).max() * np.abs(b).max() * sums / 3
     scores = sums**2 / (2 * spread)

@@ -85,8 +85,12 @@ class Whitener:
             parts.append(self._centred(part))
         return xp.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
 
-    def sums(self, filters: Filters, signals: Array, table: Array) -> tuple[Array, Array]:
-        """The Gram matrices of those columns, and their products with a table on the same rows."""
+    def sums(self, filters: Filters, signals: Array, table: Array, own: int) -> tuple[Array, Array]:
+        """The Gram matrices of those columns, and their products with a table on the same rows.
+
+        Args:
+            own: this many first columns of the table are those that the real input makes.
+        """
         (origin, start, stop), *others = self.rows.runs
         if (
             others
@@ -99,15 +103,14 @@ class Whitener:
         made: Any = self._filtered(filters, signals[..., origin : dict(self.spans)[origin]])
         follows = [False, *(b == (j, lag + 1) for (j, lag), b in itertools.pairwise(filters.lags))]
         return lag_sums(
-            [x[:, start - origin : stop - origin] for x in made], follows, np.asarray(table)
+            [x[:, start - origin : stop - origin] for x in made], follows, np.asarray(table), own
         )
 
     def _filtered(self, filters: Filters, signals: Array) -> list[Array]:
         """In one experiment. Filters commute, so each input is whitened only once."""
         xp, n = namespace(self, filters.responses, signals), signals.shape[-1]
         longest = max((lag for _, lag in filters.lags), default=0)
-        change = signals - signals[..., :1] if self.balanced else signals
-        white = convolved(self.weights, change, longest)
+        white = convolved(self.weights, signals, longest, self.balanced)
         made = [white[:, j, longest - lag :] for j, lag in filters.lags]
         if filters.responses is None:
             return made

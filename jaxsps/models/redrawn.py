@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxsps._backend.checks import one_of
 from jaxsps._backend.errors import InputError
-from jaxsps._backend.filters import stabilised, taps
+from jaxsps._backend.filters import convolved, stabilised
 from jaxsps._backend.least_squares import least_squares
 from jaxsps._backend.loops import jacobian, map_batches
 from jaxsps._backend.precision import is_traced, namespace
@@ -81,7 +81,7 @@ def _whitening(residuals: Callable[[Array], Series], order: int) -> Array:
 
 
 def _regression_residuals(table: Columns, weights: Array) -> Series:
-    filtered = taps(weights, table, 0, np.arange(len(table)))[len(weights) - 1 :]
+    filtered = convolved(weights, table.T, 0).T[len(weights) - 1 :]
     filtered = filtered - filtered.mean(axis=0)
     return table[:, -1] - table[:, :-1] @ least_squares(filtered[:, :-1], filtered[:, -1], 1e-12)
 
@@ -123,14 +123,14 @@ class Redrawn:
         return (whitener or self.whitener).columns(filters, self.draws.signals[None])[0].T
 
     def map(
-        self, function: Callable[..., Array], filters: Filters, table: Array, first: int
+        self, function: Callable[..., Array], filters: Filters, table: Array, own: int, first: int
     ) -> Any:
         """A function of the `Whitener.sums` of each input from number `first` on."""
 
         def apply(which: Array) -> Array:
-            return function(*self.whitener.sums(filters, self.draws.inputs(which), table))
+            return function(*self.whitener.sums(filters, self.draws.inputs(which), table, own))
 
-        size = self.model.samples * (4 if filters.responses is None else 8 * filters.width)
+        size = self.model.samples * 8 * (1 if filters.responses is None else filters.width)
         return map_batches(apply, np.arange(first, self.draws.m), size)
 
     def input_terms(self, extra: bool) -> Filters:

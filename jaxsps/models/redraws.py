@@ -1,6 +1,5 @@
 """Fresh inputs from the law that the real one was drawn from."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,7 +11,7 @@ from jaxtyping import Bool, Float
 from jaxsps._backend.checks import finite_array
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
-from jaxsps._backend.padding import padded_size
+from jaxsps._backend.padding import pad_rows, padded_size
 from jaxsps._backend.precision import is_traced, namespace, on_host_if_eager
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.types import Array, Series
@@ -54,8 +53,17 @@ def find_clock(signal: Series) -> Clock:
 
 
 @kernel()
-def _sort_keys(randomness: Randomness, streams: Array) -> Array:
-    return randomness.words(_REDRAW_STREAM + streams[:, None], jnp.arange(randomness.size))
+def _sort_keys(randomness: Randomness, streams: Array, free: Array) -> Array:
+    """For each stream, a random key at each free tick, and the greatest key elsewhere.
+
+    They come from SplitMix64, which never repeats a key and is far cheaper than JAX's own hash.
+    That hash seeds each stream.
+    """
+    seeds = randomness.words(_REDRAW_STREAM + streams[:, None], jnp.zeros(1, int))
+    keys = seeds + jnp.arange(len(free), dtype=jnp.uint64) * np.uint64(0x9E37_79B9_7F4A_7C15)
+    keys = (keys ^ keys >> 30) * np.uint64(0xBF58_476D_1CE4_E5B9)
+    keys = (keys ^ keys >> 27) * np.uint64(0x94D0_49BB_1331_11EB)
+    return jnp.where(free, keys ^ keys >> 31, _LAST_KEY)
 
 
 def _permuted_switches(signal: Series, free: Array, keys: Array) -> Array:
@@ -64,10 +72,16 @@ def _permuted_switches(signal: Series, free: Array, keys: Array) -> Array:
     high = signal > (xp.min(signal) + xp.max(signal)) / 2
     changes = xp.append(high[0], high[1:] != high[:-1])
     count = xp.sum(changes & free)
-    ordered = np.partition(keys, count, axis=1) if xp is np else jnp.sort(keys, axis=1)
-    changes = (keys < ordered[:, count, None]) | (changes & ~free)
-    odd = np.logical_xor.accumulate(changes, 1) if xp is np else jnp.cumsum(changes, 1) % 2
-    return xp.min(signal) + xp.ptp(signal) * odd
+    if xp is np:
+        limits: Array = np.array([np.partition(row, count)[count] for row in keys])
+    else:
+        limits = jnp.sort(keys, axis=1)[:, count]
+    moved = ((keys < limits[:, None]) | (changes & ~free)).view(np.uint8)
+    odd: Any = np.bitwise_xor.accumulate(moved, 1) if xp is np else jnp.cumsum(moved, 1) % 2
+    levels = odd.astype(float)
+    levels *= xp.ptp(signal)
+    levels += xp.min(signal)
+    return levels
 
 
 def _permuted_levels(signal: Series, free: Array, keys: Array) -> Array:
@@ -103,10 +117,10 @@ class Redraws(Randomness):
             return xp.asarray(self.drawn)[which]
         assert self.free is not None
         redraw = _permuted_switches if self.law == "switches" else _permuted_levels
-        source, each = dataclasses.replace(self.ties(), size=padded_size(samples)), []
+        each = []
         for j, (signal, free) in enumerate(zip(xp.asarray(self.signals), self.free)):
-            keys = on_host_if_eager(_sort_keys(source, which * count + j))[:, :samples]
-            keys = keys | xp.where(free, np.uint64(0), _LAST_KEY)
+            padded = pad_rows(free, padded_size(samples))
+            keys = on_host_if_eager(_sort_keys(self.ties(), which * count + j, padded))
             parts = [redraw(signal[a:b], free[a:b], keys[:, a:b]) for a, b in self.spans]
             each.append(xp.concatenate(parts, axis=1) if len(parts) > 1 else parts[0])
         made = xp.stack(each, axis=1) if count > 1 else each[0][:, None]

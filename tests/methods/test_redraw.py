@@ -54,6 +54,23 @@ def test_ranks_and_single_intervals_are_the_formulas(n):
     np.testing.assert_allclose(found, ends, atol=1e-6)
 
 
+@pytest.mark.parametrize("past_outputs", [0, 1])
+def test_the_shortcut_for_long_records_gives_the_plain_sums(past_outputs, monkeypatch):
+    (u, y), v = drifting(2, 500, switch=0.3), np.asarray(jaxsps.random_input(3, 500))
+    inputs, options = np.column_stack([u, v + 5]), {"key": 0, "m": 40, "redraw": "switches"}
+    model = jaxsps.arx(inputs, y, past_outputs, [3, 2], delay=[1, 2], extra=2, offset=True)
+
+    def answers():
+        methods = jaxsps.iv_sps if past_outputs else jaxsps.sps, jaxsps.ud_sps
+        forms = [method(model, **options).test.forms for method in methods]
+        return *forms, jaxsps.single_intervals(model, **options).upper
+
+    plain = answers()
+    monkeypatch.setattr("jaxsps.models.input_columns._LONG", 0)
+    for found, expected in zip(answers(), plain):
+        np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-7)
+
+
 def test_redraws_are_uniform_and_keep_the_clock_and_the_first_part():
     u = np.repeat([0.0, 1, 1, 0, 0, 0, 1], 1)
     inputs = inputs_and_filter(jaxsps.fir(u, u**2 + np.arange(7), 1), "switches", 2000)[0]
