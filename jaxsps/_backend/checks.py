@@ -69,7 +69,7 @@ def real_array(name: str, values: Any, stay: bool = False) -> Array:
 def finite_array(name: str, values: Any) -> Array:
     """As `real_array`, and a NaN or an infinity is refused too."""
     array = real_array(name, values)
-    if not is_traced(array) and not np.isfinite(array).all():
+    if not is_traced(array) and not np.isfinite(np.asarray(array)).all():
         index = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]
         value = np.atleast_1d(array)[tuple(index)]
         raise InputError(f"{name} holds {value} at row {index[0]}: it must be finite.")

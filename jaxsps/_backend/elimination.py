@@ -12,9 +12,7 @@ _LEAST_PIVOT = 1e-12
 _LARGEST_UNROLLED = 8
 
 
-def inverse_quadratic_form(
-    gram: Sequence[Sequence[Any]], sums: Sequence[Array], skip: int = 0
-) -> Array:
+def inverse_quadratic_form(gram: Sequence[Any], sums: Sequence[Array], skip: int = 0) -> Array:
     """sumsᵀ gram⁺ sums, element by element over any batch. Only gram[j][k], j ≤ k, is read.
 
     The part that the first `skip` columns explain alone is left out.

@@ -4,15 +4,12 @@ import collections
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 
 from jaxsps._backend.lapack import without_batched_lapack
 from jaxsps._backend.precision import is_eager, traceable
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # A program holds up to 200 memory maps, and Linux kills a process that has 65,530.
 _MOST_PROGRAMS = 150
@@ -29,9 +26,6 @@ def compiler_options(thorough: bool = False) -> dict[str, Any]:
     if thorough:
         # The host's threads already share these batches, and XLA's own would only hinder them.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-    if not thorough and jax.__version_info__ < (0, 11):
-        # The older code generator compiles in half the time, and loses only on long formulas.
-        options["xla_cpu_use_fusion_emitters"] = False
     return options
 
 
@@ -72,7 +66,7 @@ class Compiled:
         return self(*args, **kwargs)
 
 
-def kernel(*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def kernel[**P, R](*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Compile a pure function of arrays, with the named arguments static."""
 
     def compiled(function: Callable[P, R]) -> Callable[P, R]:

@@ -6,14 +6,11 @@ through it, so a kernel that holds such a function is rewritten, after its `vmap
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import jax
 
 from jaxsps._backend.jaxprs import equations, evaluate, rewritten
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # For each primitive, how many axes of its first operand are not batch axes.
 _OWN_AXES = {
@@ -51,7 +48,7 @@ def _is_marked(node: Any) -> bool:
     return getattr(node, "loops_lapack", False) is True
 
 
-def without_batched_lapack(function: Callable[P, R]) -> Callable[P, R]:
+def without_batched_lapack[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """For `jit`: the function, rewritten if its arguments hold a snapshot that asks for it."""
 
     @functools.wraps(function)

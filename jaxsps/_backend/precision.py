@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,6 @@ from jaxsps._backend.blas import blas_threads_for
 from jaxsps._backend.devices import require_float64, worth_keeping_on_device
 from jaxsps._backend.errors import InputError
 from jaxsps._backend.fork import require_own_threads
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -68,7 +65,7 @@ def eager_float64() -> Iterator[None]:
         yield
 
 
-def for_another_thread(function: Callable[P, R]) -> Callable[P, R]:
+def for_another_thread[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """The function, set to compute at once, in float64 and on this thread's device."""
     chosen = jax.default_device.value
 
@@ -100,7 +97,7 @@ def _is_numbers(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and isinstance(leaf.dtype, np.dtype)
 
 
-def public(function: Callable[P, R]) -> Callable[P, R]:
+def public[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Put a function behind the boundary.
 
     On concrete values it computes in float64, and hands back NumPy arrays with x64 off and JAX
@@ -128,7 +125,7 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def traceable(function: Callable[P, R]) -> Callable[P, R]:
+def traceable[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Trace a function under the same numerical settings, whatever the caller's are."""
 
     @functools.wraps(function)

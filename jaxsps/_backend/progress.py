@@ -5,14 +5,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 _PATIENCE_SECONDS = 1.0
 
 
-def progress(items: Iterable[Item], total: int, label: str, show: bool | None) -> Iterator[Item]:
+def progress[Item](
+    items: Iterable[Item], total: int, label: str, show: bool | None
+) -> Iterator[Item]:
     """Yield the items. With `show=None`, a bar follows after a second, if someone is watching."""
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     remaining, done = iter(items), 0

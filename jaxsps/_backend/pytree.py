@@ -1,13 +1,11 @@
 """Immutable records that JAX can trace."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 
 from jaxsps._backend.precision import is_traced, to_host
-
-Tree = TypeVar("Tree")
 
 
 def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
@@ -20,7 +18,7 @@ def stored(values: Any) -> Any:
     return values if is_traced(values) else to_host(values)
 
 
-def pickled_as_numpy(cls: type[Tree]) -> type[Tree]:
+def pickled_as_numpy[Tree](cls: type[Tree]) -> type[Tree]:
     """Make a named tuple of results pickle as a `pytree` class does."""
     cls.__getnewargs__ = lambda self: stored(tuple(self))  # type: ignore[attr-defined]
     return cls
@@ -29,7 +27,7 @@ def pickled_as_numpy(cls: type[Tree]) -> type[Tree]:
 @dataclass_transform(
     frozen_default=True, eq_default=False, field_specifiers=(static, dataclasses.field)
 )
-def pytree(cls: type[Tree]) -> type[Tree]:
+def pytree[Tree](cls: type[Tree]) -> type[Tree]:
     """Turn a class into a frozen dataclass that is registered as a pytree."""
     inherits_repr = cls.__repr__ is not object.__repr__
     record = dataclasses.dataclass(frozen=True, eq=False, repr=not inherits_repr)(cls)

@@ -79,7 +79,7 @@ def read_matlab(path: Path) -> Table:
     if start.strip() and not start.translate(None, b"0123456789eE+-. \t\r\n"):
         raise InputError("This is text, as from save -ascii: give it the suffix .txt.")
     try:
-        found = dict(_variables(loadmat(path, simplify_cells=True)))
+        found = dict(_variables(loadmat(path, simplify_cells=True, spmatrix=False)))
     except NotImplementedError:
         raise InputError("MATLAB 7.3 files are not read: save it again with -v7.") from None
     objects = [value for value in found.values() if isinstance(value, MatlabOpaque | MatlabObject)]

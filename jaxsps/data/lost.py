@@ -11,10 +11,11 @@ from jaxsps.data.wording import Wording
 
 
 def _require_finite(label: str, signal: Signal, drop: bool, wording: Wording) -> None:
-    bad = np.isinf(signal.values) if drop else ~np.isfinite(signal.values)
+    values = np.asarray(signal.values)
+    bad = np.isinf(values) if drop else ~np.isfinite(values)
     if not bad.any():
         return
-    row, column = np.argwhere(bad)[0]
+    row, column = np.argwhere(bad)[0].tolist()
     held, remedy = str(signal.values[row, column]), "or else empty the cell and"
     if held == "nan":
         held, remedy = "NaN", "or"
@@ -28,16 +29,16 @@ def mark_lost(
     label: str, signal: Signal, drop: bool, is_response: bool, wording: Wording
 ) -> Signal:
     """With `drop`, the signal with NaN for each lost sample. Otherwise the first is an error."""
-    values = signal.values
+    given = values = np.asarray(signal.values)
     low, high = float(values.min()), float(values.max())
     if not -np.inf < low <= high < np.inf:
         _require_finite(label, signal, drop, wording)
     if not is_response and not may_hold_customary_codes(low, high):
         return signal
-    for j, column in enumerate(signal.values.T):
+    for j, column in enumerate(values.T):
         if len(codes := error_codes(column, is_response)) == 0:
             continue
-        rows = np.flatnonzero(np.isin(column, codes))
+        rows = np.flatnonzero(np.isin(column, codes)).tolist()
         if not drop:
             code = f"{column[rows[0]]:.10g}"
             more = ", ".join(
@@ -48,6 +49,6 @@ def mark_lost(
                 ". That is far outside the other samples, and looks like an error code: "
                 f"{wording.drop_code(code)}."
             )
-        values = values.copy() if values is signal.values else values
+        values = values.copy() if values is given else values
         values[rows, j] = np.nan
     return dataclasses.replace(signal, values=values, text=None)

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from jaxsps.data.lost import mark_lost
 from jaxsps.data.signals import Signal, is_experiments, read_signal, require_aligned
 from jaxsps.data.timing import on_clock
 from jaxsps.data.wording import Wording
-
-Built = TypeVar("Built")
 
 # A model's rows are a time series, a time series that cannot be rearranged, or a set.
 Order = Literal["time", "fixed", "none"]
@@ -64,7 +62,7 @@ class Record:
         }
         return dataclasses.replace(self, signals=signals)
 
-    def for_each_output(self, build: Callable[["Record"], Built]) -> Built | Any:
+    def for_each_output[Built](self, build: Callable[["Record"], Built]) -> Built | Any:
         """The model of the one output, or a tuple with one for each, which sees the "others"."""
 
         def others(which: int) -> dict[str, Signal]:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -30,8 +30,6 @@ from jaxsps.sets.quadric.answers import QuadricSet
 from jaxsps.sets.quadric.setup import build_quadrics
 from jaxsps.sets.region import Region
 from jaxsps.sets.searched.base import SearchedSet, locate
-
-Searched = TypeVar("Searched", bound=SearchedSet)
 
 
 @kernel()
@@ -108,7 +106,7 @@ class Draw:
             self.model.require_identifiable(fit)
         return {**fields, "m": m, "accepted": np.array(self.ranks)}
 
-    def evaluated_by(
+    def evaluated_by[Searched: SearchedSet](
         self, kind: Callable[..., Searched], tables: int = 2, regularised: bool = False, **own: Any
     ) -> Searched:
         """A set of a `StatisticSet`'s subclass, with its own fields."""

@@ -107,9 +107,12 @@ class Products(SearchedSet):
         if self.coefficients is not None:
             z = self.whiten @ (thetas - self.estimate).T
             x = jnp.concatenate([z, jnp.ones_like(z[:1])])
+
+            def monomials(degree: int) -> Any:
+                return math.prod(x[j] for j in np.array(_monomials(len(x), degree)).T)
+
             return {
-                term: part
-                @ math.prod(x[j] for j in np.array(_monomials(len(x), len(term.noise))).T)
+                term: part @ monomials(len(term.noise))
                 for term, part in zip(self.terms, self.coefficients)
             }
         assert self.equations is not None

@@ -194,7 +194,7 @@ def own_copy(values: Array) -> Array:
 def _whole_record(signal: Signal | None) -> Array | None:
     if signal is None or is_traced(signal.values):
         return None if signal is None else signal.values
-    return np.where(np.isnan(signal.values), 0.0, signal.values)
+    return np.where(np.isnan(values := np.asarray(signal.values)), 0.0, values)
 
 
 def record_fields(record: Record, rows: Rows) -> dict[str, Any]:

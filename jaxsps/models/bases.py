@@ -45,7 +45,9 @@ def _basis(
     require_rows(len(rows), columns + extra, "columns")
 
     values, ages = inputs.values, Rows.after(0, y.lengths).ages()
-    missing: Any = np.zeros(len(values), bool) if is_traced(values) else np.isnan(values).any(1)
+    missing: Any = (
+        np.zeros(len(values), bool) if is_traced(values) else np.isnan(np.asarray(values)).any(1)
+    )
     # After a gap in the input the filters restart, from a state that is unknown.
     starts = (ages == 0) | np.roll(missing, 1)
     first = np.maximum.accumulate(np.where(starts, np.arange(len(starts)), 0))

@@ -86,7 +86,7 @@ class BasisSystem(PolynomialSystem):
         system, feed = np.zeros((size, size + 1)), np.eye(size + 1)[-1]
         for start in range(0, size, width):
             mapped = self.section @ np.vstack([np.eye(size + 1)[start : start + width], feed])
-            system[start : start + width], feed = mapped[:-1], mapped[-1]
+            system[start : start + width], feed = mapped[:-1], np.asarray(mapped[-1])
         return system[:, :-1], system[:, -1]
 
     def poles(self, theta: Theta, which: int) -> np.ndarray:

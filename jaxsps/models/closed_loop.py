@@ -24,7 +24,7 @@ def explained_input(record: Record) -> Record:
         raise InputError("A model with a reference is fitted on the host: build it outside jit.")
     rows, known = (
         Rows.after(0, record.y.lengths),
-        np.isfinite(inputs.values + reference.sum(1, keepdims=True)).all(1),
+        np.isfinite(np.asarray(inputs.values) + reference.sum(1, keepdims=True)).all(1),
     )
     reference = np.column_stack(
         [np.interp(np.arange(len(x)), np.flatnonzero(known), x[known]) for x in reference.T]

@@ -166,8 +166,8 @@ def assemble(
     """A regression from its tables (Φ, Ψ, instruments), without the rows that gaps touch."""
     parts = [own_copy(rows.lag(record.y.values[:, 0], 0)), *tables]
     if record.drop:
-        present = (part.reshape(len(part), part[0].size) for part in parts if part is not None)
-        keep = ~np.any([np.isnan(part).any(axis=1) for part in present], axis=0)
+        gaps = (np.isnan(np.asarray(part)) for part in parts if part is not None)
+        keep = ~np.column_stack([x.reshape(len(x), x[0].size).any(1) for x in gaps]).any(1)
         rows, parts = rows.kept(keep), [part if part is None else part[keep] for part in parts]
         transients = transients and transients.kept(keep)
     # A regularised statistic needs no more rows than columns, so for `linear` the methods decide.

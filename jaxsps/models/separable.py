@@ -153,7 +153,7 @@ def separable_fields(record: Record, rows: Rows, lead: int, offsets: int) -> dic
     ages, outputs = rows.ages(), rows.lag(record.y.values[:, 0], 0)
     tested = (ages >= lead) & (record.length is None or rows.samples() < record.length)
     if record.drop:
-        tested, outputs = tested & ~np.isnan(outputs), np.nan_to_num(outputs)
+        tested, outputs = tested & ~np.isnan(np.asarray(outputs)), np.nan_to_num(outputs)
     return {
         "outputs": own_copy(outputs),
         "tested": tested,

@@ -50,7 +50,7 @@ def in_plane(region: Region, coordinates: Any, size: int = 2) -> Region:
 def window_around(region: Region, within: Any, *more: Any) -> np.ndarray:
     """(low, high) for each parameter: the box, or around every piece and these points."""
     box, estimate = read_box(region, within), np.asarray(region.estimate)
-    if box is not None and np.isfinite(box).all():
+    if box is not None and np.isfinite(np.array(box)).all():
         return np.transpose(box)
     errors = np.linalg.norm(np.asarray(region.test.unwhiten), axis=1)
     if needs_search(region, within):
@@ -126,7 +126,7 @@ def draw_outline(ax: Axes, path: Path | None, fill: Any, line: Sequence[Any]) ->
 
 def say_unseen(ax: Axes, region: Region) -> None:
     """Explain an empty picture. Only a certificate makes a region empty."""
-    empty = is_quadric(region) and np.any(np.greater(*jaxsps.intervals(region)))
+    empty = is_quadric(region) and np.any(np.greater(*np.array(jaxsps.intervals(region))))
     remark(ax, "the region is empty" if empty else "no point of the region was found in view")
 
 

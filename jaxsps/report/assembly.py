@@ -130,7 +130,7 @@ def report_of(
     single, (verdict, reason) = singles_of(found, uncertainty), found.verdict()
     single = _beside_rivals(single, rivals) if rivals else single
     single = _allowing(single, source, allowance) if allowance else single
-    if np.isnan(ends.lower).any() and not ends.certified and found.trusted:
+    if np.isnan(np.asarray(ends.lower)).any() and not ends.certified and found.trusted:
         verdict, reason = Verdict.INCONCLUSIVE, _NO_POINT
 
     kept = len(region.names)

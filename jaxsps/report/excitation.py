@@ -49,7 +49,9 @@ def excitation_notes(model: Model) -> list[Finding]:
                 f"Input {name!r} switches only {switches} time{'s' * (switches > 1)}: that can "
                 "fix a static gain, but says little about single terms. Switch it more often."
             )
-        elif model.dynamics.na + model.dynamics.nb[which] > 1 and _is_one_sinusoid(signal):
+        elif model.dynamics.na + model.dynamics.nb[which] > 1 and _is_one_sinusoid(
+            np.asarray(signal)
+        ):
             notes.append(
                 f"Input {name!r} is close to one sinusoid, which fixes only two parameters. "
                 "Add other frequencies."

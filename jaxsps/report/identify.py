@@ -259,7 +259,7 @@ def identify(
     level = 1 - (1 - probability("confidence", confidence)) / count if count > 1 else confidence
     rejected_ranks(level, None, 2)
     needed = _FEWEST_ROWS + 3 * (len(record["u"].names) - 1) + len(record.y.lengths) - 1
-    if (rows := int(np.isfinite(record.y.values).all(axis=1).sum())) < needed:
+    if (rows := int(np.isfinite(np.asarray(record.y.values)).all(axis=1).sum())) < needed:
         raise InputError(f"{rows} rows are too few for any model: record at least {needed}.")
     if redraw is not None and reference is not None:
         raise InputError("In closed loop, use redraw with analyze, on an arx model with reference.")

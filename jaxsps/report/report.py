@@ -295,7 +295,7 @@ class Report(Printed):
             "estimate": json_numbers(self.estimate),
             "lower": json_numbers(self.intervals.lower),
             "upper": json_numbers(self.intervals.upper),
-            "empty": bool(np.any(np.greater(*self.intervals))),
+            "empty": bool(np.any(self.intervals.lower > self.intervals.upper)),
             "bounds": self.bounds,
             "gains": {name: json_numbers(gain) for name, gain in self.gains.items()},
             "single": {name: json_numbers(one) for name, one in self.single.items()},

@@ -79,7 +79,7 @@ def _rests_on_few_rows(linear: Regression, key: Any) -> bool:
     """Whether halves of the rows leave a parameter open, as with one row before a step."""
     halves = fit_halves(linear, pair_signs(linear, key, PAIRS), _COMPILE_ABOVE)
     unit = np.eye(len(linear.names))
-    return not np.isfinite(tuple(halves.intervals(halves.thetas, unit, 1))).all()
+    return not np.isfinite(np.array(halves.intervals(halves.thetas, unit, 1))).all()
 
 
 def _on_rows_of(linear: Regression, source: Model, group: Group) -> Group:
