@@ -19,13 +19,14 @@ from jaxsps._backend.kernels import kernel
 from jaxsps._backend.least_squares import Window
 from jaxsps._backend.moments import Moments, permuted_moments, signed_moments
 from jaxsps._backend.padding import pad_rows, padded_size
-from jaxsps._backend.precision import is_traced, on_host_if_eager
+from jaxsps._backend.precision import is_eager, is_traced, namespace, on_host_if_eager
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.selection import sorting_order
 from jaxsps._backend.types import Array, Count
 
 _LEAST_DEFAULT_M = 100
 _LARGEST_DEFAULT_M = 100_000
+_WORDS_A_CALL = 1024
 _MOST_WORDS_SELECTED = 7  # Up to here, choosing among random words is faster than gathering them.
 
 # Counters that `jax.random` never reaches: a key that also made the data gives independent signs.
@@ -62,6 +63,17 @@ class Permutations:
 Perturbation: TypeAlias = Signs | Permutations
 
 
+def _hashed(seed: Array, stream: Any, counter: Array) -> Array:
+    operands = (seed[0], seed[1], jnp.uint32(stream), jnp.uint32(counter))
+    # The primitive needs its operands alike, also under vmap: adding a common zero does both.
+    zero = (operands[0] ^ operands[2] ^ operands[3]) & 0
+    low, high = threefry2x32_p.bind(*(operand + zero for operand in operands))
+    return (high.astype(jnp.uint64) << 32) | low
+
+
+_hash_kernel = kernel()(_hashed)
+
+
 @pytree
 class Randomness:
     """The source of a test's m random draws and of its order of ties. Draw 0 is the real data.
@@ -81,15 +93,18 @@ class Randomness:
     def words(self, stream: Any, counter: Array) -> Array:
         """A random uint64 for each pair of counters, by the hash behind `jax.random`."""
         assert self.seed is not None
-        operands = (self.seed[0], self.seed[1], jnp.uint32(stream), jnp.uint32(counter))
-        # The primitive needs its operands alike, also under vmap: adding a common zero does both.
-        zero = (operands[0] ^ operands[2] ^ operands[3]) & 0
-        low, high = threefry2x32_p.bind(*(operand + zero for operand in operands))
-        return (high.astype(jnp.uint64) << 32) | low
+        if not is_eager():
+            return _hashed(self.seed, stream, counter)
+        # Pieces of one length let a single program serve every request from the host.
+        pairs = np.array(np.broadcast_arrays(stream, counter), np.uint32)
+        padded = np.pad(pairs.reshape(2, -1), ((0, 0), (0, -pairs[0].size % _WORDS_A_CALL)))
+        pieces = np.hsplit(padded, padded.shape[1] // _WORDS_A_CALL)
+        words = np.concatenate([np.asarray(_hash_kernel(self.seed, *one)) for one in pieces])
+        return words[: pairs[0].size].reshape(pairs.shape[1:])
 
     def tie_keys(self) -> Integer[Array, " m"]:
         """Numbers in the order of π."""
-        return self.given.tie_break if self.given else self.words(_TIE_STREAM, jnp.arange(self.m))
+        return self.given.tie_break if self.given else self.words(_TIE_STREAM, np.arange(self.m))
 
     def wins_ties(self) -> Bool[Array, " others"]:
         """For i = 1 … m − 1, whether π(i) < π(0), so that a tie counts against the candidate."""
@@ -149,11 +164,16 @@ class SignFlips(Randomisation):
     def signs(self, rows: Int[Array, " k"]) -> Float[Array, "k m"]:
         """The signs of the numbered rows."""
         if self.given:
-            drawn = jnp.take(self.given.signs, rows, axis=1, mode="clip").T
-            return jnp.concatenate([jnp.ones((len(rows), 1)), drawn], axis=1)
+            xp = namespace(self, rows)
+            drawn = xp.take(self.given.signs, rows, axis=1, mode="clip").T
+            return xp.concatenate([xp.ones((len(rows), 1)), drawn], axis=1)
         which = np.arange(self.m, dtype=np.uint64)
         streams = _SIGN_STREAM + np.arange(-(-self.m // 64), dtype=np.uint32)[:, None]
         words = self.words(streams, rows // self.block)[..., None]
+        if is_eager():
+            octets = np.ascontiguousarray(words[..., 0].T, "<u8").view(np.uint8)
+            bits = np.unpackbits(octets, axis=1, count=self.m, bitorder="little")
+            return (1 - 2 * (bits & (which > 0)).view(np.int8)).astype(float)
         if len(words) <= _MOST_WORDS_SELECTED:
             repeated = words[0]
             for number in range(1, len(words)):

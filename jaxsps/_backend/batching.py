@@ -55,7 +55,7 @@ def map_chunks(function: Callable[[Any], Any], rows: Any, length: int, skip: int
     The first `skip` rows are left out, without the copy that a slice would make.
     """
     count = len(jax.tree.leaves(rows)[0]) - skip
-    if count <= length:
+    if count <= length or is_eager():
         return function(jax.tree.map(lambda x: x[skip:], rows) if skip else rows)
     chunks = -(-count // length)
     length = -(-count // chunks)

@@ -1,19 +1,24 @@
 """Compile pure functions, and keep a bounded number of the compiled programs."""
 
 import collections
+import contextlib
+import contextvars
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxsps._backend.lapack import without_batched_lapack
-from jaxsps._backend.precision import is_eager, traceable
+from jaxsps._backend.precision import is_eager, to_host, traceable
 
 # A program holds up to 200 memory maps, and Linux kills a process that has 65,530.
 _MOST_PROGRAMS = 150
+_WORTH_COMPILING = 2e10  # NumPy makes this many multiplications while XLA compiles a kernel.
 
+_ONE_OFF = contextvars.ContextVar("jaxsps_one_off", default=False)
 _REFUSED_OPTIONS: set[str] = set()
 _IN_USE: "collections.OrderedDict[Compiled, int]" = collections.OrderedDict()
 _CHANGING = threading.RLock()
@@ -66,18 +71,43 @@ class Compiled:
         return self(*args, **kwargs)
 
 
-def kernel[**P, R](*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Compile a pure function of arrays, with the named arguments static."""
+@contextlib.contextmanager
+def one_off() -> Iterator[None]:
+    """Mark work that is seldom repeated at the same size, so that compiling must pay at once."""
+    token = _ONE_OFF.set(True)
+    try:
+        yield
+    finally:
+        _ONE_OFF.reset(token)
+
+
+def is_quicker_in_numpy(multiplications: float) -> bool:
+    """Whether a job of this size should be left uncompiled."""
+    return _ONE_OFF.get() and is_eager() and multiplications < _WORTH_COMPILING
+
+
+def kernel[**P, R](
+    *static: str, cost: Callable[..., float] | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Compile a pure function of arrays, with the named arguments static.
+
+    Args:
+        cost: for a function that also runs in NumPy, its multiplications, from its arguments.
+    """
 
     def compiled(function: Callable[P, R]) -> Callable[P, R]:
         pure = traceable(without_batched_lapack(function))
         # Only an outermost jit may carry compiler options.
-        nested, outermost = (
-            jax.jit(pure, static_argnames=static),
-            Compiled(pure, static_argnames=static),
-        )
-        return functools.wraps(function)(
-            lambda *args, **kwargs: (outermost if is_eager() else nested)(*args, **kwargs)
-        )
+        nested = jax.jit(pure, static_argnames=static)
+        outermost = Compiled(pure, static_argnames=static)
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            if cost and _ONE_OFF.get() and is_quicker_in_numpy(cost(*args, **kwargs)):
+                with np.errstate(all="ignore"):
+                    return function(*to_host(args), **to_host(kwargs))
+            return (outermost if is_eager() else nested)(*args, **kwargs)
+
+        return call
 
     return compiled

@@ -6,6 +6,7 @@ matrices are written out instead, which under `vmap` is also much faster.
 """
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from jax.custom_batching import custom_vmap, sequential_vmap
 from jaxtyping import Float
 
 from jaxsps._backend.devices import on_cpu
-from jaxsps._backend.precision import is_traced, namespace
+from jaxsps._backend.precision import is_eager, is_traced, namespace
 from jaxsps._backend.types import Array
 
 _WRITTEN_OUT = 4
@@ -63,7 +64,7 @@ def product(left: Array, right: Array, written_out: int = _WRITTEN_OUT) -> Array
     if left.shape[-1] > written_out:
         return left @ right
     terms = (left[..., k, None] * right[..., None, k, :] for k in range(left.shape[-1]))
-    return functools.reduce(jnp.add, terms)
+    return functools.reduce(operator.add, terms)
 
 
 def solve_lower(factor: Float[Array, "... d d"], right: Array) -> Array:
@@ -100,7 +101,12 @@ def cholesky(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch d d"]:
 
 
 def inverse_cholesky(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch d d"]:
-    """The inverse of `cholesky(matrix)`."""
+    """The inverse of `cholesky(matrix)`. In NumPy one failure makes the whole batch NaN."""
+    if is_eager():
+        try:
+            return np.linalg.inv(np.linalg.cholesky(matrix))
+        except np.linalg.LinAlgError:
+            return np.full(matrix.shape, np.nan)
     size = matrix.shape[-1]
     if size <= _WRITTEN_OUT:
         return invert_triangle(cholesky(matrix), lower=True)
@@ -118,6 +124,8 @@ def inverse_cholesky(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
     """The eigenvalues, in no set order, and the eigenvectors of a symmetric matrix."""
+    if is_eager():
+        return np.linalg.eigh(matrix)
     if matrix.shape[-1] == 1:
         return matrix[..., 0], jnp.ones_like(matrix)
     if matrix.shape[-1] > 2:

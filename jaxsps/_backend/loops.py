@@ -11,6 +11,7 @@ import numpy as np
 from jaxsps._backend.batching import WORKERS, map_chunks
 from jaxsps._backend.blas import blas_threads_for
 from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.linalg import all_in_batch
 from jaxsps._backend.precision import for_another_thread, is_eager, is_traced
 from jaxsps._backend.types import Array
 
@@ -24,6 +25,13 @@ def loop_while(going: Callable[[Any], Any], step: Callable[[Any], Any], state: A
     while going(state):
         state = step(state)
     return state
+
+
+def branch(flag: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """`lax.cond`. Under `vmap` it takes the first branch only if the whole batch does."""
+    if is_traced(flag):
+        return jax.lax.cond(all_in_batch(flag), if_true, if_false)
+    return if_true() if flag else if_false()
 
 
 def map_each(function: Callable[[Any], Any], items: Array, traced: bool) -> Any:

@@ -12,12 +12,14 @@ from jaxsps._backend.batching import map_chunks
 from jaxsps._backend.buckets import group_size, signed_grams
 from jaxsps._backend.devices import chunk_length, on_cpu
 from jaxsps._backend.least_squares import Window, fold_rows
+from jaxsps._backend.precision import is_eager
 from jaxsps._backend.types import Array
 
 _SHORTEST_SUMMED_BLOCK = 5
 _NARROWEST_BUCKETED = 72  # Below this width, sorting the rows costs more than it saves.
 _NARROWEST_BUCKETED_ON_GPU = 256
 _BUCKETED_BYTES = 2**26
+_HOST_ROWS = 512
 
 Moments: TypeAlias = Float[Array, "m left right"]
 
@@ -29,6 +31,8 @@ class SignSource(Protocol):
     def m(self) -> int: ...
     @property
     def size(self) -> int: ...
+    @property
+    def count(self) -> Any: ...
     @property
     def block(self) -> int: ...
     def signs(self, rows: Array) -> Array: ...
@@ -53,7 +57,7 @@ def permuted_moments(
     return map_chunks(jax.vmap(moment), jnp.arange(m), chunk_length(8 * moving.size))
 
 
-def column_pairs(left: np.ndarray, right: np.ndarray) -> tuple[tuple[Any, Any], np.ndarray]:
+def _column_pairs(left: np.ndarray, right: np.ndarray) -> tuple[tuple[Any, Any], np.ndarray]:
     """The distinct pairs of a left and a right column, and where each such pair is among them."""
     width = right[-1] + 1
     codes = np.minimum.outer(left, right) * width + np.maximum.outer(left, right)
@@ -65,7 +69,7 @@ def _paired_moments(
     window: Window, source: SignSource, left: np.ndarray, right: np.ndarray
 ) -> Array:
     """All m sums as one matrix product, in which each symmetric pair of columns enters once."""
-    (first, second), position = column_pairs(left, right)
+    (first, second), position = _column_pairs(left, right)
 
     def add(total: Array, rows: Array, start: Array) -> Array:
         products = rows[first] * rows[second]
@@ -74,6 +78,16 @@ def _paired_moments(
     length = chunk_length(4 * (len(first) + source.m), least=128)
     sums = fold_rows(add, jnp.zeros((len(first), source.m)), window, source.size, length)
     return jnp.moveaxis(sums[position], -1, 0)
+
+
+def _host_moments(window: Window, source: SignSource, left: np.ndarray, right: np.ndarray) -> Array:
+    """The same in NumPy, which can leave out the padding."""
+    (first, second), position = _column_pairs(left, right)
+    table, sums = window(0, int(source.count)), np.zeros((len(first), source.m))
+    for start in range(0, table.shape[1], _HOST_ROWS):
+        rows = table[:, start : start + _HOST_ROWS]
+        sums += (rows[first] * rows[second]) @ source.signs(start + np.arange(rows.shape[1]))
+    return np.moveaxis(sums[position], -1, 0)
 
 
 def _blocked_moments(
@@ -124,6 +138,8 @@ def signed_moments(
     window: Window, source: SignSource, left: np.ndarray, right: np.ndarray
 ) -> Moments:
     """Σₜ sign · (the `left` columns) ⊗ (the `right` ones). Both are ranges, but for the last."""
+    if is_eager():
+        return _host_moments(window, source, left, right)
     if source.block >= _SHORTEST_SUMMED_BLOCK:
         return _blocked_moments(window, source, left, right)
     wide = len(right) >= (_NARROWEST_BUCKETED if on_cpu() else _NARROWEST_BUCKETED_ON_GPU)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsps._backend.devices import on_cpu
-from jaxsps._backend.precision import namespace
+from jaxsps._backend.precision import is_eager, namespace
 from jaxsps._backend.types import Array, Count
 
 _TOP = 5
@@ -21,7 +21,8 @@ _LEAST_INT = np.iinfo(np.int64).min
 
 
 def _upward(values: Array) -> Array:
-    return jnp.where(jnp.isnan(values), jnp.inf, values)
+    xp = namespace(values)
+    return xp.where(xp.isnan(values), np.inf, values)
 
 
 def largest(values: Array) -> Array:
@@ -80,18 +81,22 @@ def _by_bisection(values: Array, q: Count) -> Array:
     return jax.lax.bitcast_convert_type(_flipped(found), values.dtype)
 
 
-@jax.custom_jvp
 def qth_largest(values: Float[Array, "m ..."], q: Any) -> Array:
     """The q-th largest value. q may be traced."""
+    return np.sort(_upward(values), axis=0)[-q] if is_eager() else _traced_qth(values, q)
+
+
+@jax.custom_jvp
+def _traced_qth(values: Array, q: Any) -> Array:
     if not on_cpu():
         return jnp.sort(_upward(values), axis=0, stable=False)[len(values) - q]
     select = _by_running_top if len(values) <= _MOST_ROWS_PASSED else _by_bisection
     return select(_upward(values), jnp.asarray(q))
 
 
-@qth_largest.defjvp
+@_traced_qth.defjvp
 def _tangent_of_chosen(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    found = qth_largest(*primals)
+    found = _traced_qth(*primals)
     chosen = jnp.argmax(_upward(primals[0]) == found, axis=0, keepdims=True)
     return found, jnp.take_along_axis(tangents[0], chosen, axis=0)[0]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxsps._backend.errors import InputError
+from jaxsps._backend.kernels import one_off
 from jaxsps._backend.precision import public, require_host
 from jaxsps._backend.types import Array
 from jaxsps.methods.halves import fit_halves
@@ -85,6 +86,7 @@ def _stacked(tables: Sequence[Array], shared: int) -> np.ndarray:
 
 
 @public
+@one_off()
 def detect_change(first: Any, second: Any, *, key: Any, confidence: float = 0.95) -> Change:
     """Whether two models of one structure, on two records, have different parameters.
 
@@ -154,14 +156,14 @@ def detect_change(first: Any, second: Any, *, key: Any, confidence: float = 0.95
         names=labels[:-shared],
     )
     signs, inputs = pair_signs(both, key, m), gain_names(models[0])
-    p_value = float(fit_halves(same, signs, np.inf).p_value(range(shared)))
+    p_value = float(fit_halves(same, signs).p_value(range(shared)))
 
     def differences(thetas: np.ndarray) -> np.ndarray:
         before, changes = thetas[:, :shared], thetas[:, d - shared :]
         gains = system_of(models[0].dynamics).gains if inputs else lambda x: x[:, :0]
         return np.hstack([changes, gains(before + changes) - gains(before)])
 
-    found = Uncertainty(fit_halves(both, signs, np.inf), (), None, q).single(differences)
+    found = Uncertainty(fit_halves(both, signs), (), None, q).single(differences)
     quantities = [*names[0], *(f"gain of {name}" for name in inputs)]
     guarantee = functools.reduce(
         Guarantee.weakened,

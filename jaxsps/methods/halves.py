@@ -13,10 +13,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxsps._backend.devices import is_on_accelerator, require_memory
-from jaxsps._backend.kernels import kernel
+from jaxsps._backend.kernels import is_quicker_in_numpy, kernel
 from jaxsps._backend.least_squares import least_squares
 from jaxsps._backend.linalg import safe_norm, solve
-from jaxsps._backend.moments import column_pairs
 from jaxsps._backend.precision import EPSILON, is_eager, namespace, on_host_if_eager
 from jaxsps._backend.pytree import pytree
 from jaxsps._backend.selection import qth_largest
@@ -28,33 +27,16 @@ from jaxsps.sets.base import Intervals
 
 RIDGE = 1e-11
 _SINGULAR = 1e5  # A half whose inverse Gram matrix stretches a direction by this lacks it.
-_ROWS_AT_ONCE = 512
 
 
-@kernel()
-def _streamed(design: Design, signs: SignFlips, fit: Fit) -> Array:
+def _signed_sums(design: Design, signs: SignFlips, fit: Fit) -> Array:
     def window(start: Any, count: int) -> Array:
         return design.whitened(design.window(start, count), fit)
 
     return signs.moments(window, np.arange(design.tested), np.arange(design.width))
 
 
-@kernel()
-def _some_signs(signs: SignFlips, start: Any) -> Array:
-    return signs.signs(start + jnp.arange(_ROWS_AT_ONCE))
-
-
-def _on_host(design: Design, signs: SignFlips, fit: Fit) -> Array:
-    """The same sums with no program to compile for the model's size."""
-    table, signs = design.whitened(design.table().T, fit), signs.resized(_ROWS_AT_ONCE)
-    (left, right), pair = column_pairs(np.arange(design.tested), np.arange(design.width))
-    sums = np.zeros((signs.m, len(left)))
-    for start in range(0, int(design.rows), _ROWS_AT_ONCE):
-        rows = table[:, start : start + _ROWS_AT_ONCE]
-        sums += (
-            np.asarray(_some_signs(signs, start))[: rows.shape[1]].T @ (rows[left] * rows[right]).T
-        )
-    return sums[:, pair]
+_streamed = kernel()(_signed_sums)
 
 
 def eliminate(grams: Any, count: int) -> tuple[Any, Any]:
@@ -224,8 +206,8 @@ def _prepared_extra(model: Regression) -> tuple[Array, Array, Array]:
     return left / norms, xp.vstack([np.zeros((first, extra.shape[1])), fitted]), norms
 
 
-def fit_halves(model: Regression, signs: SignFlips, compile_above: float = 0) -> Halves:
-    """Fit every half. Sums of fewer multiplications than `compile_above` are made on the host."""
+def fit_halves(model: Regression, signs: SignFlips) -> Halves:
+    """Fit every half."""
     (n, d), s = model.regressors.shape, model.extra.shape[1]
     job = f"Fitting {2 * signs.m:,} halves with {d + s:,} columns"
     require_memory(
@@ -236,12 +218,12 @@ def fit_halves(model: Regression, signs: SignFlips, compile_above: float = 0) ->
     if model.instruments is not None and model.instruments.shape[1] > d:
         projected = model.instruments @ least_squares(model.instruments, model.regressors)
         model = dataclasses.replace(model, instruments=projected)
-    on_host = n * (d + s) ** 2 * signs.m < compile_above
+    on_host = is_quicker_in_numpy(n * (d + s) ** 2 * signs.m)
     design = model.design(n if on_host else signs.size, extra=True)
     in_numpy = is_eager() and not is_on_accelerator(design.regressors)
     fit = on_host_if_eager((fit_on_host if in_numpy else fit_design)(design._replace(extra=None)))
     model.require_identifiable(fit)
-    sums = on_host_if_eager((_on_host if on_host else _streamed)(design, signs, fit))
+    sums = on_host_if_eager((_signed_sums if on_host else _streamed)(design, signs, fit))
 
     xp, whiten = namespace(sums), fit.noise_scale * fit.to_theta
     ridge = RIDGE * np.pad(np.eye(d, design.width, design.own.start), ((0, s), (0, 0)))

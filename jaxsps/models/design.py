@@ -12,7 +12,7 @@ from jaxsps._backend.errors import InputError
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.least_squares import streamed_factor, triangular_factor
 from jaxsps._backend.linalg import invert_triangle, qr_triangle, safe_norm
-from jaxsps._backend.precision import EPSILON, is_traced, namespace
+from jaxsps._backend.precision import EPSILON, is_eager, is_traced, namespace
 from jaxsps._backend.types import Array, Columns, Count, Scalar, Series, Theta
 
 WORST_CONDITION = 1e11
@@ -58,6 +58,10 @@ class Design(NamedTuple):
         """The number of columns."""
         return max(self.tested, self.own.stop) + 1
 
+    def multiplications(self, m: int) -> int:
+        """About how many it takes to make m Gram matrices."""
+        return m * len(self.outputs) * self.width**2
+
     @property
     def _parts(self) -> list[Array]:
         return [
@@ -71,7 +75,9 @@ class Design(NamedTuple):
         return np.hstack(self._parts)
 
     def window(self, start: Any, count: int) -> Array:
-        """In a kernel: `count` rows from `start`, transposed."""
+        """`count` rows from `start`, transposed."""
+        if is_eager():
+            return np.concatenate([x[start : start + count].T for x in self._parts])
         return jnp.concatenate(
             [jax.lax.dynamic_slice_in_dim(x, start, count).T for x in self._parts]
         )
@@ -144,14 +150,16 @@ def _fit(table: Design, factor: Array) -> Fit:
     return Fit(estimate, reduced[:, :d], to_theta, to_basis, inverse, residual, size, floor, scale)
 
 
-@kernel()
+@kernel(cost=lambda table: table.multiplications(1))
 def fit_design(table: Design) -> Fit:
     """The least-squares or instrumental-variable fit."""
+    if is_eager():
+        return _fit(table, qr_triangle(table.window(0, max(int(table.rows), table.width))))
     return _fit(table, streamed_factor(table.window, len(table.outputs), table.width))
 
 
 def fit_on_host(table: Design) -> Fit:
-    """The same in NumPy, which compiles nothing."""
+    """The same in NumPy, by Cholesky where that keeps half the digits."""
     with np.errstate(all="ignore"):
         return _fit(table, triangular_factor(table.table()))
 

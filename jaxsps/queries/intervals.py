@@ -27,7 +27,11 @@ def read_directions(directions: Any, names: Sequence[str]) -> Array:
     return parameter_vectors("directions", directions, names)
 
 
-@kernel("attained")
+def _cost(test: ConfidenceSet, directions: Array, attained: bool = False) -> float:
+    return np.inf if attained else test.numpy_cost(directions.size // test.d)
+
+
+@kernel("attained", cost=_cost)
 def bounds_along(test: ConfidenceSet, directions: Array, attained: bool = False) -> Intervals:
     """The range of directions · θ: certified if the set can do that, unless it must be attained."""
     rows = directions.reshape(-1, test.d)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from jaxsps._backend.kernels import one_off
 from jaxsps._backend.loops import jacobian
 from jaxsps._backend.precision import to_host
 from jaxsps.methods.sps import iv_sps, sps
@@ -83,6 +84,7 @@ def _over_pieces(region: Region, system: LinearSystem, excess: float) -> Interva
     return Intervals(np.fmin.reduce(values), np.fmax.reduce(values))
 
 
+@one_off()
 def _joint(model: Model, exact_fit: bool, options: dict[str, Any]) -> Joint:
     linear, inputs = model.regression(), gain_names(model)
     region = (iv_sps if linear and linear.regressors_hold_noise else sps)(model, **options)

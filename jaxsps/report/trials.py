@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from jaxsps._backend.kernels import one_off
 from jaxsps._backend.least_squares import least_squares
 from jaxsps._backend.types import Array
 from jaxsps.data.rows import Rows
@@ -24,7 +25,6 @@ from jaxsps.report.groups import Group, column_groups, input_groups
 from jaxsps.report.noise import plain_residuals, treat_noise
 from jaxsps.report.whiteness import may_hide_drift, portmanteau
 
-_COMPILE_ABOVE = 2e10
 _REDRAWN_GROUPS = (Code.NEXT_LAGS, Code.SLOW_TAIL, Code.EARLIER_LAGS)
 
 
@@ -77,7 +77,8 @@ def _whitened_residuals(linear: Regression, theta: Array, weighting: Weighting) 
 
 def _rests_on_few_rows(linear: Regression, key: Any) -> bool:
     """Whether halves of the rows leave a parameter open, as with one row before a step."""
-    halves = fit_halves(linear, pair_signs(linear, key, PAIRS), _COMPILE_ABOVE)
+    with one_off():
+        halves = fit_halves(linear, pair_signs(linear, key, PAIRS))
     unit = np.eye(len(linear.names))
     return not np.isfinite(np.array(halves.intervals(halves.thetas, unit, 1))).all()
 
@@ -105,7 +106,8 @@ def signed_trial(model: Model, key: Any, m: int, noise: str) -> Trial:
     errors = plain = plain_residuals(linear)
     if weighting is not None:
         wide, tested = weighted(wide, weighting), weighted(linear, weighting)
-    halves = fit_halves(wide, pair_signs(wide, key, m), _COMPILE_ABOVE)
+    with one_off():
+        halves = fit_halves(wide, pair_signs(wide, key, m))
     if source.regression() is None:
         # Where a search has stopped at a limit, its linearisation would step past it.
         shift = source.plain_estimate() - halves.estimate

@@ -133,6 +133,10 @@ class ConfidenceSet(abc.ABC):
     def batching(self) -> Batching:
         """How many candidates to rank at once."""
 
+    def numpy_cost(self, directions: int) -> float:
+        """The multiplications that bounds take in NumPy, or inf if they must be compiled."""
+        return np.inf
+
     def normals(self, points: Thetas) -> Thetas | None:
         """The boundary's outward normal at points of z on it, if that is known."""
         return None

@@ -115,3 +115,35 @@ class TestVariants(chex.TestCase):
             found = self.variant(ends)(Y)
             chex.assert_trees_all_close(jax.device_get(found), expected, rtol=1e-9)
         assert found[0].certified
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        jaxsps.fir(U, Y, 6, offset=True),
+        jaxsps.arx(U, Y, 1, 2),
+        jaxsps.fir(1.0 * (np.arange(len(Y)) > 30), Y, 2, offset=True),
+        jaxsps.fir(U, 2 * np.roll(U, 1), 2),
+        jaxsps.fir(U[:8], Y[:8], 2),
+    ],
+    ids=["plain", "instruments", "unbounded", "exact fit", "ties"],
+)
+def test_small_kernels_give_the_same_answers_in_numpy(model):
+    method = jaxsps.iv_sps if model.past_outputs else jaxsps.sps
+
+    def answers():
+        region = method(model, key=3)
+        gain = jaxsps.static_gain(region, model)
+        return region, np.append(jaxsps.intervals(region), [gain.lower, gain.upper])
+
+    (region, ends), scoped = answers(), kernels.one_off()(answers)
+    plain, plain_ends = scoped()
+    np.testing.assert_allclose(plain_ends, ends, rtol=1e-8, atol=1e-10)
+    thetas = region.estimate + np.random.default_rng(0).normal(0, 0.05, (300, len(model.names)))
+    assert np.array_equal(jaxsps.rank(plain, thetas), jaxsps.rank(region, thetas))
+
+
+def test_a_report_of_a_new_size_compiles_nothing(compiled):
+    jaxsps.analyze(jaxsps.fir(U, Y, 2), key=0)
+    models = jaxsps.fir(U, Y, 13), jaxsps.arx(U[:90], Y[:90], 2, 5)
+    assert not compiled(lambda: [jaxsps.analyze(model, key=0) for model in models])

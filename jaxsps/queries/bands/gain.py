@@ -20,7 +20,7 @@ from jaxsps.sets.quadric.answers import is_quadric
 from jaxsps.sets.region import Region
 
 
-@kernel()
+@kernel(cost=lambda test, rows: test.numpy_cost(2 * len(rows.b)))
 def ratio_ends(test: ConfidenceSet, rows: FrequencyRows) -> tuple[Array, Any]:
     """Ratios such as the gain at the estimate, and certified bounds on them if the set has any."""
     top, bottom = rows.b.real, 0 * rows.b.real if rows.a is None else rows.a.real
@@ -28,7 +28,7 @@ def ratio_ends(test: ConfidenceSet, rows: FrequencyRows) -> tuple[Array, Any]:
     gain = top @ test.estimate / denominator
     found, slack = (
         test.ratio_bounds(top + gain[:, None] * bottom, -bottom, denominator),
-        OUTWARD * jnp.abs(gain),
+        OUTWARD * abs(gain),
     )
     return gain, found and (gain - slack + found.lower, gain + slack + found.upper)
 

@@ -10,7 +10,7 @@ from jaxsps._backend.batching import Batching, map_chunks
 from jaxsps._backend.counting import candidates_a_chunk, is_fused, whitened
 from jaxsps._backend.devices import chunk_length, on_cpu
 from jaxsps._backend.errors import InputError
-from jaxsps._backend.precision import EPSILON
+from jaxsps._backend.precision import EPSILON, namespace
 from jaxsps._backend.pytree import pytree
 from jaxsps._backend.screening import depths
 from jaxsps._backend.types import Array, Ranks, Theta, Thetas
@@ -47,24 +47,30 @@ class QuadricSet(Quadrics):
         return deciding(self).contains(thetas, self.batching().chunk)
 
     def witness(self) -> Witness:
-        origin = jnp.zeros(self.d)
+        xp = namespace(self)
+        origin = xp.zeros(self.d)
         if not self.overidentified:
             # Each Eᵢ that has a point then has θ̂, ties aside.
-            return Witness(jnp.where(self.depth(origin) >= self.q, origin, jnp.nan), False)
+            return Witness(xp.where(self.depth(origin) >= self.q, origin, xp.nan), False)
         lower, upper, point = largest_depth(self)
-        return Witness(jnp.where(lower >= self.q, point, jnp.nan), upper < self.q)
+        return Witness(xp.where(lower >= self.q, point, xp.nan), upper < self.q)
 
     def _certified(self, lower: Array, upper: Array) -> Intervals:
         """The bounds, with NaN widened to everything, or those of the empty set."""
-        empty = self.witness().empty | jnp.any(lower > upper)
-        lower = jnp.where(empty, jnp.inf, jnp.where(jnp.isnan(lower), -jnp.inf, lower))
-        upper = jnp.where(empty, -jnp.inf, jnp.where(jnp.isnan(upper), jnp.inf, upper))
+        xp = namespace(self, lower)
+        empty = self.witness().empty | xp.any(lower > upper)
+        lower = xp.where(empty, xp.inf, xp.where(xp.isnan(lower), -xp.inf, lower))
+        upper = xp.where(empty, -xp.inf, xp.where(xp.isnan(upper), xp.inf, upper))
         return Intervals(lower, upper, certified=True)
+
+    def numpy_cost(self, directions: int) -> float:
+        return np.inf if self.overidentified else self.m * self.d**2 * (self.d + directions)
 
     def bounds(self, directions: Thetas) -> Intervals:
         lower, upper = region_bounds(self, directions @ self.unwhiten)
         middle = directions @ self.estimate
-        slack = 2 * EPSILON * (jnp.abs(directions) @ jnp.abs(self.estimate))
+        xp = namespace(self, directions)
+        slack = 2 * EPSILON * (xp.abs(directions) @ xp.abs(self.estimate))
         return self._certified(middle - slack + lower, middle + slack + upper)
 
     def ratio_bounds(self, top: Thetas, bottom: Thetas, constant: Array) -> Intervals:

@@ -123,8 +123,7 @@ def deciding(quadrics: Quadrics) -> Deciding:
     xp, forms = namespace(quadrics), quadrics.forms
     slope, constant = forms[:, -1, :-1], forms[:, -1, -1]
     known = xp.all(xp.isfinite(forms), axis=(1, 2))
-    matrices = xp.nan_to_num(forms[:, :-1, :-1])
-    curvature, vectors = np.linalg.eigh(matrices) if xp is np else eigh(matrices)
+    curvature, vectors = eigh(xp.nan_to_num(forms[:, :-1, :-1]))
     curvature = curvature + quadrics.ties[:, None]
     with np.errstate(all="ignore"):
         squares = xp.einsum("kj,kjl->kl", slope, vectors) ** 2

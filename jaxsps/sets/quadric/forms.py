@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Self
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from jaxsps._backend.linalg import product
+from jaxsps._backend.precision import namespace
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.types import Array, Count, Flag, Scalar, Theta
 from jaxsps.sets.base import ConfidenceSet
@@ -42,13 +42,13 @@ class Quadrics(ConfidenceSet):
 
     def values(self, z: Theta) -> tuple[Float[Array, " others"], Float[Array, "others d"]]:
         """At one z, each fᵢ with its tie margin, and half of each gradient."""
-        slopes = product(self.forms, jnp.append(z, 1)[:, None])[..., 0]
+        slopes = product(self.forms, namespace(z).append(z, 1)[:, None])[..., 0]
         gradients = slopes[:, :-1] + self.ties[:, None] * z
         return product(gradients, z[:, None])[:, 0] + slopes[:, -1], gradients
 
     def depth(self, z: Theta) -> Count:
         """How many Eᵢ hold one z."""
-        return jnp.sum(self.values(z)[0] < 0, dtype=jnp.int32)
+        return namespace(z).sum(self.values(z)[0] < 0, dtype=np.int32)
 
     def coefficients(self) -> Float[Array, "others monomials"]:
         """Each fᵢ's coefficients on the products xⱼxₖ, j ≤ k, of x = (z, 1)."""

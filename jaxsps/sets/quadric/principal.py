@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
-from jaxsps._backend.linalg import all_in_batch, eigh, inverse_cholesky, left_singular, solve
+from jaxsps._backend.linalg import eigh, inverse_cholesky, left_singular, solve
+from jaxsps._backend.loops import branch
+from jaxsps._backend.precision import namespace
 from jaxsps._backend.types import Array, Thetas
 
 _SMALLEST_GAP = 1e-6
@@ -46,68 +47,68 @@ class Spectrum(NamedTuple):
 
 def _padded_level(gain: Array, constant: Array, delta: Array) -> Array:
     """ν = bᵀM⁻¹b − c, rounded up."""
-    return gain - constant + delta * (gain + jnp.abs(constant))
+    return gain - constant + delta * (gain + namespace(constant).abs(constant))
 
 
 def spectrum(forms: Float[Array, "k size size"], rounding: Array) -> Spectrum:
     """Diagonalise forms, whose relative error is `rounding`."""
+    xp = namespace(forms)
     delta, base = rounding
-    finite = jnp.all(jnp.isfinite(forms), axis=(1, 2))
-    forms = jnp.where(finite[:, None, None], forms, 0)
+    finite = xp.all(xp.isfinite(forms), axis=(1, 2))
+    forms = xp.where(finite[:, None, None], forms, 0)
     values, vectors = eigh(forms[:, :-1, :-1])
-    slope, constant = jnp.einsum("kj,kjl->kl", forms[:, -1, :-1], vectors), forms[:, -1, -1]
-    flat = jnp.abs(values) <= 4 * (base + delta**2)
-    curvature = jnp.where(flat, 1, values - 2 * delta)
-    gap = jnp.min(curvature, axis=1)
-    flat_tolerance = (delta + base) / jnp.maximum(gap, _SMALLEST_GAP)
-    size = 1 + jnp.linalg.norm(slope, axis=1) + jnp.sqrt(jnp.abs(constant))
-    slides = jnp.linalg.norm(jnp.where(flat, slope, 0), axis=1) > flat_tolerance * size
+    slope, constant = xp.einsum("kj,kjl->kl", forms[:, -1, :-1], vectors), forms[:, -1, -1]
+    flat = xp.abs(values) <= 4 * (base + delta**2)
+    curvature = xp.where(flat, 1, values - 2 * delta)
+    gap = xp.min(curvature, axis=1)
+    flat_tolerance = (delta + base) / xp.maximum(gap, _SMALLEST_GAP)
+    size = 1 + xp.linalg.norm(slope, axis=1) + xp.sqrt(xp.abs(constant))
+    slides = xp.linalg.norm(xp.where(flat, slope, 0), axis=1) > flat_tolerance * size
     # A negative curvature, a slope along a flat axis, or any doubt makes the set everything.
-    known = finite & jnp.all(curvature >= _SMALLEST_GAP, axis=1) & ~slides
-    curvature = jnp.where(known[:, None], curvature, 1)
-    slope = jnp.where(flat, 0, slope)
-    level = _padded_level(jnp.sum(slope**2 / curvature, axis=1), constant, delta)
-    return Spectrum(
-        curvature, slope, vectors, jnp.where(known, level, jnp.inf), flat, flat_tolerance
-    )
+    known = finite & xp.all(curvature >= _SMALLEST_GAP, axis=1) & ~slides
+    curvature = xp.where(known[:, None], curvature, 1)
+    slope = xp.where(flat, 0, slope)
+    level = _padded_level(xp.sum(slope**2 / curvature, axis=1), constant, delta)
+    return Spectrum(curvature, slope, vectors, xp.where(known, level, xp.inf), flat, flat_tolerance)
 
 
 def principal(forms: Float[Array, "k size size"], rounding: Array) -> Principal:
     """The sets where forms are negative."""
+    xp = namespace(forms)
     delta, d = rounding[0], forms.shape[-1] - 1
-    inverse = inverse_cholesky(forms[:, :-1, :-1] - 2 * delta * jnp.eye(d))
+    inverse = inverse_cholesky(forms[:, :-1, :-1] - 2 * delta * xp.eye(d))
 
     def by_cholesky() -> Principal:
-        slope = jnp.einsum("kjl,kl->kj", inverse, forms[:, -1, :-1])
-        level = _padded_level(jnp.sum(slope**2, axis=1), forms[:, -1, -1], delta)
-        center = -jnp.einsum("kj,kjl->kl", slope, inverse)
-        return Principal(center, inverse, level, jnp.zeros(center.shape, bool), 0 * level)
+        slope = xp.einsum("kjl,kl->kj", inverse, forms[:, -1, :-1])
+        level = _padded_level(xp.sum(slope**2, axis=1), forms[:, -1, -1], delta)
+        center = -xp.einsum("kj,kjl->kl", slope, inverse)
+        return Principal(center, inverse, level, xp.zeros(center.shape, bool), 0 * level)
 
     def by_eigenvectors() -> Principal:
         curvature, slope, vectors, level, flat, flat_tolerance = spectrum(forms, rounding)
-        center = -jnp.einsum("kjl,kl->kj", vectors, slope / curvature)
+        center = -xp.einsum("kjl,kl->kj", vectors, slope / curvature)
         return Principal(
-            center, vectors.mT / jnp.sqrt(curvature)[..., None], level, flat, flat_tolerance
+            center, vectors.mT / xp.sqrt(curvature)[..., None], level, flat, flat_tolerance
         )
 
     # Nearly always every M is safely positive definite, and Cholesky is ten times faster.
-    safe = jnp.all(jnp.sum(inverse**2, axis=(1, 2)) < 1 / _SMALLEST_GAP)
-    safe = all_in_batch(safe & jnp.all(jnp.isfinite(forms)))
-    return jax.lax.cond(safe, by_cholesky, by_eigenvectors)
+    safe = xp.all(xp.sum(inverse**2, axis=(1, 2)) < 1 / _SMALLEST_GAP)
+    return branch(safe & xp.all(xp.isfinite(forms)), by_cholesky, by_eigenvectors)
 
 
 def components(sets: Principal, directions: Array) -> tuple[Array, Array]:
     """Directions (count, d) along each set's curved axes, (k, d, count), and if each is bounded."""
+    xp = namespace(sets, directions)
     flat = sets.flat[..., None]
 
     def within_tolerance() -> Array:
-        escaping = jnp.sum((jnp.where(flat, sets.axes, 0) @ directions.T) ** 2, axis=1)
-        return escaping <= sets.flat_tolerance[:, None] ** 2 * jnp.sum(directions**2, axis=1)
+        escaping = xp.sum((xp.where(flat, sets.axes, 0) @ directions.T) ** 2, axis=1)
+        return escaping <= sets.flat_tolerance[:, None] ** 2 * xp.sum(directions**2, axis=1)
 
-    everywhere = jnp.ones((len(flat), len(directions)), bool)
-    bounded = jax.lax.cond(all_in_batch(~jnp.any(flat)), lambda: everywhere, within_tolerance)
-    along = jnp.where(flat, 0, sets.axes) @ directions.T
-    return along, bounded & (sets.level[:, None] < jnp.inf)
+    everywhere = xp.ones((len(flat), len(directions)), bool)
+    bounded = branch(~xp.any(flat), lambda: everywhere, within_tolerance)
+    along = xp.where(flat, 0, sets.axes) @ directions.T
+    return along, bounded & (sets.level[:, None] < xp.inf)
 
 
 def extents(sets: Principal, directions: Thetas) -> tuple[Array, Array]:
@@ -115,14 +116,15 @@ def extents(sets: Principal, directions: Thetas) -> tuple[Array, Array]:
 
     The half-width is inf where the set is unbounded, and −inf where it is empty.
     """
-    peak = jnp.max(jnp.abs(directions), axis=1)
-    along, bounded = components(sets, directions / jnp.where(peak > 0, peak, 1)[:, None])
+    xp = namespace(sets, directions)
+    peak = xp.max(xp.abs(directions), axis=1)
+    along, bounded = components(sets, directions / xp.where(peak > 0, peak, 1)[:, None])
     level = sets.level[:, None]
     # The root's slope at 0 would make every gradient NaN.
-    half = peak * jnp.sqrt(jnp.maximum(level * jnp.sum(along**2, axis=1), 1e-300))
-    half = jnp.where(bounded, half, jnp.where(peak == 0, 0, jnp.inf))
-    middle = jnp.where(bounded, sets.center @ directions.T, 0)
-    return middle, jnp.where(level < 0, -jnp.inf, half)
+    half = peak * xp.sqrt(xp.maximum(level * xp.sum(along**2, axis=1), 1e-300))
+    half = xp.where(bounded, half, xp.where(peak == 0, 0, xp.inf))
+    middle = xp.where(bounded, sets.center @ directions.T, 0)
+    return middle, xp.where(level < 0, -xp.inf, half)
 
 
 def shadow_forms(sets: Principal, basis: Array) -> Array:

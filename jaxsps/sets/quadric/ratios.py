@@ -35,10 +35,8 @@ def _images(quadrics: Quadrics, first: Array, second: Array) -> Pair:
     def image(sets: Principal) -> Pair:
         (x, x_bounded), (y, y_bounded) = components(sets, first), components(sets, second)
         level, both = sets.level[:, None], x_bounded & y_bounded
-        xx, xy, yy = (
-            jnp.maximum(level, 0) * jnp.sum(a * b, axis=1) for a, b in [(x, x), (x, y), (y, y)]
-        )
-        empty = jnp.broadcast_to(level < 0, both.shape)
+        xx, xy, yy = (level.clip(0) * (a * b).sum(axis=1) for a, b in [(x, x), (x, y), (y, y)])
+        empty = namespace(level).broadcast_to(level < 0, both.shape)
         return Pair(sets.center @ first.T, sets.center @ second.T, xx, xy, yy, both, empty)
 
     return map_ellipsoids(image, quadrics, 2 * len(first))
@@ -71,12 +69,13 @@ def fieller_bounds(
     quadrics: Quadrics, top: Thetas, bottom: Thetas, constant: Array
 ) -> tuple[Array, Array]:
     """Bounds on top · (θ − θ̂) / (constant + bottom · (θ − θ̂)), by Fieller's quadratic."""
+    xp = namespace(quadrics)
     pair = _images(quadrics, top, bottom)
     x, y = pair.x, constant + pair.y
     leading = y**2 - pair.yy
     square = y**2 * pair.xx - 2 * x * y * pair.xy + x**2 * pair.yy - pair.xx * pair.yy + pair.xy**2
-    half = jnp.sqrt(jnp.maximum(square, 0) + 1e-15 * (y**2 * pair.xx + x**2 * pair.yy)) / leading
+    half = xp.sqrt(xp.maximum(square, 0) + 1e-15 * (y**2 * pair.xx + x**2 * pair.yy)) / leading
     known = pair.bounded & (leading > 1e-9 * y**2)
-    half = jnp.where(pair.empty, -jnp.inf, jnp.where(known, half, jnp.inf))
-    middle = jnp.where(known, (x * y - pair.xy) / leading, 0)
+    half = xp.where(pair.empty, -xp.inf, xp.where(known, half, xp.inf))
+    middle = xp.where(known, (x * y - pair.xy) / leading, 0)
     return common_bounds(middle - half, middle + half, quadrics.q)

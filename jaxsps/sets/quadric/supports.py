@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
-
 from jaxsps._backend.batching import map_chunks
 from jaxsps._backend.devices import chunk_length
+from jaxsps._backend.precision import namespace
 from jaxsps._backend.selection import qth_largest
 from jaxsps._backend.types import Array, Count, Thetas
 from jaxsps.sets.quadric.forms import Quadrics
@@ -23,7 +22,7 @@ def map_ellipsoids(question: Callable[[Principal], Any], quadrics: Quadrics, wid
 
 def common_bounds(lower: Array, upper: Array, q: Count) -> tuple[Array, Array]:
     """Bounds on the points that lie in q or more intervals, given along axis 0."""
-    bounds = qth_largest(jnp.stack([-lower, upper], axis=1), q)
+    bounds = qth_largest(namespace(lower).stack([-lower, upper], axis=1), q)
     return -bounds[0], bounds[1]
 
 
