@@ -101,6 +101,14 @@ def _arx(rng: Random, hold: int) -> Trial:
     return Trial(jaxsps.arx(u[100:], y[100:], 2, 2, offset=True), truth)
 
 
+def _noisy_arx(rng: Random, u: np.ndarray, sensor: float, equation: float, *poles: float) -> Trial:
+    denominator, order = np.poly(poles), len(poles)
+    noise = _white(rng, sensor) + lfilter([1], denominator, _white(rng, equation))
+    truth = {f"y[t-{k}]": -a for k, a in enumerate(denominator) if k}
+    model = jaxsps.arx(u, lag(u, 1, *poles) + noise, order, order, offset=True)
+    return Trial(model, {**truth, "gain of u": 1})
+
+
 def _coupled(rng: Random) -> Trial:
     u, y = ar(rng, 0.5, 400), np.zeros((400, 2))
     for t, noise in enumerate(0.3 * rng.normal(size=(399, 2)), 1):
@@ -144,6 +152,11 @@ def _plant(
     return Trial(build(u, y, offset=True), {"gain of u": 1})
 
 
+def _fir_tail(rng: Random, u: np.ndarray) -> Trial:
+    y = lag(u, 1, 0.6) + 0.6 * ar(rng, 0.7, len(u))
+    return Trial(jaxsps.fir(u, y, 4, offset=True), {"gain of u": 1})
+
+
 def _laguerre(order: int, pole: float) -> Callable[..., Any]:
     return lambda u, y, **options: jaxsps.laguerre(u, y, order, pole, **options)
 
@@ -176,6 +189,15 @@ RIGHT: dict[str, Callable[[Random], Trial]] = {
     "Laguerre, mid-run": lambda r: _plant(r, held(r, 10, 300), 0.3, _laguerre(2, 0.85), 0.85),
     "ARX(2, 2), input held for 20": lambda r: _arx(r, 20),
     "ARX(2, 2), input held for 50": lambda r: _arx(r, 50),
+    "ARX(1, 1), one step, sensor noise": lambda r: _noisy_arx(
+        r, INPUTS["one step"](r), 0.5, 0, 0.9
+    ),
+    "ARX(1, 1), sensor and equation noise": lambda r: _noisy_arx(
+        r, held(r, 10, 300), 0.3, 0.3, 0.5
+    ),
+    "ARX(2, 2), a faint second pole, both noises": lambda r: _noisy_arx(
+        r, held(r, 10, 300), 0.1, 0.1, 0.8, 0.3
+    ),
     "two coupled outputs": _coupled,
     "an offset for each experiment": lambda r: _experiments(r, "each"),
     "rounded to 0.1, noise 0.01": lambda r: _rounded(r, 0.01, 0.1),
@@ -205,5 +227,6 @@ WRONG: dict[str, Callable[[Random], Trial]] = {
         r, INPUTS["three steps"](r), 0.05, _short(5), 0.98
     ),
     "FIR(10), pole 0.8, rich input": lambda r: _plant(r, ar(r, 0.8, 300), 0.3, _short(10), 0.8),
+    "FIR(4), pole 0.6, a tail as large as the interval": lambda r: _fir_tail(r, held(r, 5, 400)),
     "FIR(2), a dead time of 40": lambda r: _plant(r, _white(r, 1), 0.5, _short(2), 0, delay=40),
 }

@@ -64,7 +64,7 @@ def _treated(model: Model) -> Regression:
     if is_stuck(model):
         raise InputError(STUCK)
     with explaining_excitation(model):
-        _, linear, weighting, _ = treat_noise(model, "auto")
+        _, linear, weighting, *_ = treat_noise(model, "auto")
     return linear if weighting is None else weighted(linear, weighting)
 
 

@@ -30,6 +30,11 @@ _UNBOUNDED = Finding(
     "changes, more rows or fewer parameters.",
     Code.UNBOUNDED,
 )
+_OPEN_POLE = Finding(
+    "The input does not determine all the poles, so the coefficients have no intervals. Lower na, "
+    "use a richer input, or, if the noise is the sensor's, fit an output-error model.",
+    Code.OPEN_POLE,
+)
 _NO_POINT = Finding(
     "The search found no point of the region. Try other orders, or another start.",
     Code.NO_POINT_FOUND,
@@ -146,7 +151,9 @@ def report_of(
     # The offsets take in the mean of correlated noise, which the record cannot show.
     offsets = range(d - source.dynamics.offset if found.weighted and source.dynamics else kept, d)
     notes = [_UNBOUNDED] * bool(np.isinf(np.delete(table, offsets, axis=1)).any())
-    table[:, offsets] = [[-np.inf], [np.inf]] * 2
+    if found.open_pole:
+        notes = [_OPEN_POLE]
+    table[:, range(d) if found.open_pole else offsets] = [[-np.inf], [np.inf]] * 2
     if found.trusted and (
         codes := set().union(*(x for j, x in enumerate(single.widened) if j not in offsets))
     ):

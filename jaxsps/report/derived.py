@@ -59,7 +59,14 @@ def _poles(uncertainty: Uncertainty, model: Model, which: int, name: str) -> Tri
     ]
     names = [f"{kind} {k + 1} of {name}" for kind, among in kinds for k in range(len(among))]
     least = [0 if name.startswith(("time", "natural")) else -np.inf for name in names]
-    return _triples(names, uncertainty.single(quantities), least) if names else OrderedDict()
+    if not names:
+        return OrderedDict()
+    found = uncertainty.single(quantities)
+    if uncertainty.open_pole:
+        found = found._replace(
+            lower=np.full(len(names), -np.inf), upper=np.full(len(names), np.inf)
+        )
+    return _triples(names, found, least)
 
 
 def _settling_step(model: Model, estimate: np.ndarray, which: int) -> Array:

@@ -31,6 +31,7 @@ class Code(State):
     NOT_CONVERGED = "not converged"
     NO_POINT_FOUND = "no point found"
     WEAK_INPUT = "weak input"
+    OPEN_POLE = "undetermined pole"
     RANDOM_INPUT = "random input"
     NOT_RANDOM = "input not random"
     COARSE_SENSOR = "coarse sensor"

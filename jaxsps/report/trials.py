@@ -38,6 +38,7 @@ class Fitted:
         whiteness: the p-value of the residuals before any weighting.
         residuals: the noise at each row in time, after any weighting.
         caveat: with `redraw`, why the input does not fit its law, or "".
+        open_pole: whether the input leaves one of the poles of an ARX model undetermined.
     """
 
     source: Model
@@ -47,6 +48,7 @@ class Fitted:
     whiteness: float
     residuals: np.ndarray
     caveat: str
+    open_pole: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +92,7 @@ def _on_rows_of(linear: Regression, source: Model, group: Group) -> Group:
 
 def signed_trial(model: Model, key: Any, m: int, noise: str) -> Trial:
     """Treat the noise, and fit the halves that signs make."""
-    source, linear, weighting, white = treat_noise(model, noise)
+    source, linear, weighting, white, open_pole = treat_noise(model, noise)
     # A linearised model has no exact guarantee to lose, so cosines may share those rows out.
     free = noise == "auto" and weighting is None and source.regression() is None
     if (
@@ -99,7 +101,7 @@ def signed_trial(model: Model, key: Any, m: int, noise: str) -> Trial:
         and plain_residuals(linear).any()
         and _rests_on_few_rows(linear, key)
     ):
-        source, linear, weighting, white = treat_noise(model, noise, mixed=True)
+        source, linear, weighting, white, open_pole = treat_noise(model, noise, mixed=True)
     groups = [_on_rows_of(linear, source, x) for x in column_groups(source, weighting is not None)]
     extra = np.hstack([linear.extra[:, :0], *(group.columns for group in groups)])
     wide, tested = dataclasses.replace(linear, extra=extra), linear
@@ -122,7 +124,7 @@ def signed_trial(model: Model, key: Any, m: int, noise: str) -> Trial:
         signals = None if signals is None else weighting.basis.in_time(weighting(signals))
     drifting = weighting is not None or (noise == "auto" and may_hide_drift(white, linear))
     own = groups, plain, drifting, errors, signals, linear.rows.samples()
-    return Trial(source, linear, tested, halves, white, errors, "", *own)
+    return Trial(source, linear, tested, halves, white, errors, "", open_pole, *own)
 
 
 def _group_responses(plan: Redrawn) -> list[np.ndarray]:
@@ -170,6 +172,7 @@ def redrawn_trial(model: Model, key: Any, m: int, law: Law) -> Trial:
         whiteness=portmanteau(plain, linear.rows.places()),
         residuals=plain,
         caveat=plan.caveat,
+        open_pole=False,
         groups=[_on_rows_of(linear, source, group) for group in groups],
         plain=plain,
         drifting=False,

@@ -43,12 +43,14 @@ class Uncertainty:
     Attributes:
         extensions: the same fits with each suspect group of columns added.
         influence: with a coarse sensor, what the worst rounding of each row does to θ̂.
+        open_pole: whether the fits hold for the response alone, and not for θ or the poles.
     """
 
     halves: PairFits
     extensions: tuple[Extension, ...]
     influence: Float[Array, "n d"] | None
     q: int = static()
+    open_pole: bool = static(default=False)
 
     @property
     def thetas(self) -> np.ndarray:
@@ -129,4 +131,4 @@ def uncertainty_of(found: Examination, m: int, q: int) -> Uncertainty:
         one._replace(thetas=one.thetas[:, : m - 1], amounts=one.amounts[:, : m - 1])
         for one in found.extensions
     )
-    return Uncertainty(found.halves.first(m), tuple(extensions), influence, q)
+    return Uncertainty(found.halves.first(m), tuple(extensions), influence, q, found.open_pole)

@@ -271,6 +271,15 @@ def test_needless_poles_leave_the_gain_bounded():
     assert_rate([jaxsps.contains(report.region, [0.8, 0, 1, 0]) for report in reports], 0.95)
 
 
+def test_a_pole_that_the_input_leaves_open_has_no_interval_but_the_gain_has():
+    u, y = record(1, 500, (0, 1), (1, -0.8))
+    lean, ample = (jaxsps.analyze(jaxsps.arx(u, y, k, k), key=0) for k in (1, 2))
+    assert np.isfinite(lean.single["y[t-1]"]).all()
+    assert np.isinf(ample.single["y[t-1]"][1:]).all() and np.isinf(ample.intervals.upper).all()
+    assert ample.derived["pole 1 of u"][2] == np.inf and "Lower na" in str(ample)
+    assert 4 < ample.single["gain of u"][1] < 5 < ample.single["gain of u"][2] < 6
+
+
 @pytest.mark.parametrize("scale", [1e-3, 1e-9])
 def test_a_small_output_is_not_taken_for_a_coarse_sensor(scale):
     u, y = record(n=200)

@@ -21,6 +21,7 @@ def most(share):
         "rich, n = 60; noise: pole 0.9",
         "output error, pole 0.99, mid-run",
         "ARX(2, 2), input held for 50",
+        "ARX(1, 1), sensor and equation noise",
         "two coupled outputs",
         "an offset for each experiment",
         "rounded to 0.1, noise 0.01",
@@ -47,6 +48,14 @@ def test_a_right_model_is_trusted_and_seldom_misleads(case):
 def test_a_wrong_model_seldom_misleads(case):
     found = outcome(WRONG[case], RECORDS, 500)
     assert max(found.single, found.joint) <= most(0.05)
+
+
+@pytest.mark.parametrize(
+    "case", ["ARX(1, 1), one step, sensor noise", "ARX(2, 2), a faint second pole, both noises"]
+)
+def test_sensor_noise_does_not_bias_an_arx_report_with_weak_instruments(case):
+    found = outcome(RIGHT[case], RECORDS, 500)
+    assert found.trusted >= 1 - most(0.05) and max(found.single, found.joint) <= most(0.05)
 
 
 def test_newey_west_errors_do_mislead_in_drifting_noise():
