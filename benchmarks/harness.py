@@ -42,7 +42,7 @@ def timed(run: Callable[[], Any], duration: float = 1.0) -> tuple[float, float, 
 
 def seconds(value: float) -> str:
     """A time with its unit."""
-    return f"{value:.3g} s" if value >= 1 else f"{1000 * value:.3g} ms"
+    return f"{value:.3g} s" if value >= 0.9995 else f"{1000 * value:.3g} ms"
 
 
 def row(*cells: str) -> None:

@@ -1,6 +1,6 @@
 """The linear algebra of the kernels. Every factorisation goes through here.
 
-On the CPU, jaxlib 0.10 can deadlock when two batched LAPACK calls run at once, since each waits
+On the CPU, two batched LAPACK calls at once have deadlocked jaxlib (seen in 0.10), since each waits
 for threads of the pool that it occupies. So LAPACK gets one matrix at a time, and the smallest
 matrices are written out instead, which under `vmap` is also much faster.
 """
