@@ -8,11 +8,10 @@ import numpy as np
 _IN_CACHE = 4096
 
 
-def _products(columns: Sequence[np.ndarray], tables: Sequence[np.ndarray]) -> list[Any]:
-    """Each column's product with its own table, a few rows at a time."""
-    blocks = (slice(start, start + _IN_CACHE) for start in range(0, len(tables[0]), _IN_CACHE))
-    parts = ([x[:, at] @ table[at] for x, table in zip(columns, tables)] for at in blocks)
-    return [sum(each) for each in zip(*parts)]
+def _product(column: np.ndarray, table: np.ndarray) -> Any:
+    """column @ table, a few rows at a time."""
+    blocks = (slice(start, start + _IN_CACHE) for start in range(0, len(table), _IN_CACHE))
+    return sum(column[:, at] @ table[at] for at in blocks)
 
 
 def lag_sums(
@@ -30,13 +29,12 @@ def lag_sums(
     later, sums = np.flatnonzero(follows), np.empty((*first.shape, table.shape[1]))
     lagged = later[later < alike]
     rest = np.delete(np.arange(table.shape[1]), lagged)
-    narrow = table.T[rest].T
-    products = _products(columns, [narrow if late else table for late in follows])
+    narrow = table.T[rest]
     for j, column in enumerate(columns):
         for k in (k for k, late in enumerate(follows) if not (late and follows[j])):
             grams[:, j, k] = grams[:, k, j] if k < j else np.vecdot(column, columns[k])
         if not follows[j]:
-            totals[:, j], sums[:, j] = column.sum(1), products[j]
+            totals[:, j], sums[:, j] = column.sum(1), _product(column, table)
             continue
         gained, lost = first[:, j, None], last[:, j - 1, None]
         totals[:, j] = totals[:, j - 1] + (gained - lost)[:, 0]
@@ -44,8 +42,6 @@ def lag_sums(
         grams[:, j, later] = grams[:, j - 1, later - 1] + ends
         ends = gained * table[0, lagged] - lost * table[-1, lagged - 1]
         shift = (totals[:, j, None] - gained) * (table[1, lagged] - table[0, lagged - 1])
-        sums[:, j, lagged], sums[:, j, rest] = (
-            sums[:, j - 1, lagged - 1] + ends + shift,
-            products[j],
-        )
+        sums[:, j, lagged] = sums[:, j - 1, lagged - 1] + ends + shift
+        sums[:, j, rest] = np.vecdot(column[:, None], narrow)
     return grams - totals[:, :, None] * totals[:, None] / len(table), sums
