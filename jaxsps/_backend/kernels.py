@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxsps._backend.lapack import without_batched_lapack
-from jaxsps._backend.precision import is_eager, to_host, traceable
+from jaxsps._backend.precision import is_eager, marked, to_host, traceable
 
 # A program holds up to 200 memory maps, and Linux kills a process that has 65,530.
 _MOST_PROGRAMS = 150
@@ -74,11 +74,8 @@ class Compiled:
 @contextlib.contextmanager
 def one_off() -> Iterator[None]:
     """Mark work that is seldom repeated at the same size, so that compiling must pay at once."""
-    token = _ONE_OFF.set(True)
-    try:
+    with marked(_ONE_OFF, True):
         yield
-    finally:
-        _ONE_OFF.reset(token)
 
 
 def is_quicker_in_numpy(multiplications: float) -> bool:

@@ -50,7 +50,8 @@ def namespace(*trees: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _marked(flag: contextvars.ContextVar[bool], value: bool) -> Iterator[None]:
+def marked(flag: contextvars.ContextVar[bool], value: bool) -> Iterator[None]:
+    """Give a flag this value within a block."""
     token = flag.set(value)
     try:
         yield
@@ -61,7 +62,7 @@ def _marked(flag: contextvars.ContextVar[bool], value: bool) -> Iterator[None]:
 @contextlib.contextmanager
 def eager_float64() -> Iterator[None]:
     """Compute at once and in float64, even inside a caller's `jit`. Holds for one thread."""
-    with jax.enable_x64(True), jax.core.eval_context(), _marked(_EAGER, True):
+    with jax.enable_x64(True), jax.core.eval_context(), marked(_EAGER, True):
         yield
 
 
@@ -119,7 +120,7 @@ def public[**P, R](function: Callable[P, R]) -> Callable[P, R]:
                 )
             return traceable(function)(*args, **kwargs)
         size = len(getattr(args[0], "names", None) or ()) if args else 0
-        with eager_float64(), _marked(_CALLER_X64, x64), blas_threads_for(size):
+        with eager_float64(), marked(_CALLER_X64, x64), blas_threads_for(size):
             return (_to_device if x64 else to_host)(function(*args, **kwargs))
 
     return call
@@ -131,7 +132,7 @@ def traceable[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def traced(*args: P.args, **kwargs: P.kwargs) -> R:
         with (
-            _marked(_EAGER, False),
+            marked(_EAGER, False),
             jax.default_matmul_precision("highest"),
             jax.numpy_rank_promotion("allow"),
             jax.numpy_dtype_promotion("standard"),

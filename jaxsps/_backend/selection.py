@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsps._backend.devices import on_cpu
-from jaxsps._backend.precision import is_eager, namespace
+from jaxsps._backend.precision import is_traced, namespace
 from jaxsps._backend.types import Array, Count
 
 _TOP = 5
@@ -83,7 +83,9 @@ def _by_bisection(values: Array, q: Count) -> Array:
 
 def qth_largest(values: Float[Array, "m ..."], q: Any) -> Array:
     """The q-th largest value. q may be traced."""
-    return np.sort(_upward(values), axis=0)[-q] if is_eager() else _traced_qth(values, q)
+    if is_traced(values, q):
+        return _traced_qth(values, q)
+    return np.partition(_upward(values), -q, axis=0)[-q]
 
 
 @jax.custom_jvp

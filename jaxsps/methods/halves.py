@@ -51,11 +51,7 @@ def between_halves(values: Float[Array, "2 others count"], q: Any) -> Intervals:
     """From the q-th smallest lower end to the q-th largest upper end. NaN stands for anything."""
     xp = namespace(values, q)
     ends = xp.stack([-xp.minimum(values[0], values[1]), xp.maximum(values[0], values[1])], axis=1)
-    found = (
-        qth_largest(ends, q)
-        if xp is jnp
-        else np.partition(np.where(np.isnan(ends), np.inf, ends), -q, axis=0)[-q]
-    )
+    found = qth_largest(ends, q)
     return Intervals(-found[0], found[1])
 
 

@@ -36,7 +36,7 @@ def test_doubling_is_the_recursion_and_restarts_with_each_run(poles):
 def test_selections_are_numpys():
     values = np.random.default_rng(0).integers(-3, 4, (40, 9)).astype(np.int8)
     with jax.enable_x64(True):
-        top = selection.qth_largest(np.where(values == 3, np.nan, values), 12)
+        top = jax.jit(selection.qth_largest)(np.where(values == 3, np.nan, values), 12)
         sums = selection.running_sums(values[0], values)
         ends = selection.count_and_ends(lambda row, _: row > 1, values)
     assert np.array_equal(top, np.sort(np.where(values == 3, np.inf, values), axis=0)[-12])

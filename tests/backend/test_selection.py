@@ -19,6 +19,7 @@ def test_qth_largest_counts_ties_infinities_and_nan(q):
     values = np.hstack([tied, rng.normal(size=(400, 7))])
     expected = np.sort(np.where(np.isnan(values), np.inf, values), axis=0)[-q]
     assert np.array_equal(selection.qth_largest(values, q), expected)
+    assert np.array_equal(jax.jit(selection.qth_largest)(values, q), expected)
 
 
 @pytest.mark.parametrize("q", [2, 300])
