@@ -15,9 +15,9 @@ from jaxtyping import Bool, Float, Int, Integer, Shaped, UInt
 from jaxsps._backend.checks import probability, real_array, whole_number
 from jaxsps._backend.devices import require_memory
 from jaxsps._backend.errors import InputError
-from jaxsps._backend.kernels import kernel
+from jaxsps._backend.kernels import is_quicker_in_numpy, kernel
 from jaxsps._backend.least_squares import Window
-from jaxsps._backend.moments import Moments, permuted_moments, signed_moments
+from jaxsps._backend.moments import Moments, is_tallied, permuted_moments, signed_moments
 from jaxsps._backend.padding import pad_rows, padded_size
 from jaxsps._backend.precision import is_eager, is_traced, namespace, on_host_if_eager
 from jaxsps._backend.pytree import pytree, static
@@ -111,6 +111,10 @@ class Randomness:
         keys = self.tie_keys()
         return keys[1:] < keys[0]
 
+    def suits_host(self, width: int) -> bool:
+        """Whether the host, and not one compiled program, should sum a table of this width."""
+        return is_quicker_in_numpy(self.m * self.size * width**2)
+
     def explicit(self, rows: int) -> Perturbation:
         """The same randomness written out, for the first rows."""
         raise InputError("Redrawn inputs are no signs or permutations: keep the key instead.")
@@ -161,27 +165,30 @@ class SignFlips(Randomisation):
 
     block: int = static(default=1)
 
+    def flips(self, rows: Int[Array, " k"]) -> UInt[Array, "words k"]:
+        """From the key: bit i of a row's words says whether draw i flips it. Draw 0 never does."""
+        numbers = np.arange(-(-self.m // 64), dtype=np.uint32)[:, None]
+        words = self.words(_SIGN_STREAM + numbers, rows // self.block)
+        return words & ~(numbers == 0).astype(np.uint64)
+
     def signs(self, rows: Int[Array, " k"]) -> Float[Array, "k m"]:
         """The signs of the numbered rows."""
         if self.given:
             xp = namespace(self, rows)
             drawn = xp.take(self.given.signs, rows, axis=1, mode="clip").T
             return xp.concatenate([xp.ones((len(rows), 1)), drawn], axis=1)
-        which = np.arange(self.m, dtype=np.uint64)
-        streams = _SIGN_STREAM + np.arange(-(-self.m // 64), dtype=np.uint32)[:, None]
-        words = self.words(streams, rows // self.block)[..., None]
+        which, words = np.arange(self.m, dtype=np.uint64), self.flips(rows)[..., None]
         if is_eager():
             octets = np.ascontiguousarray(words[..., 0].T, "<u8").view(np.uint8)
             bits = np.unpackbits(octets, axis=1, count=self.m, bitorder="little")
-            return (1 - 2 * (bits & (which > 0)).view(np.int8)).astype(float)
+            return (1 - 2 * bits.view(np.int8)).astype(float)
         if len(words) <= _MOST_WORDS_SELECTED:
             repeated = words[0]
             for number in range(1, len(words)):
                 repeated = jnp.where(which < 64 * number, repeated, words[number])
         else:
             repeated = jnp.repeat(words[..., 0].T, 64, axis=1)[:, : self.m]
-        masks = (which > 0).astype(np.uint64) << which % 64
-        return jnp.where(repeated & masks == 0, 1.0, -1.0)
+        return jnp.where(repeated & (np.uint64(1) << which % 64) == 0, 1.0, -1.0)
 
     def signs_of(self, which: Array, rows: Int[Array, " k"]) -> Float[Array, " k"]:
         """Column `which` of `signs(rows)` alone."""
@@ -191,6 +198,9 @@ class SignFlips(Randomisation):
             words = self.words(_SIGN_STREAM + which // 64, rows // self.block)
             drawn = jnp.where((words >> jnp.uint64(which % 64)) & 1 == 0, 1.0, -1.0)
         return jnp.where(which == 0, 1.0, drawn)
+
+    def suits_host(self, width: int) -> bool:
+        return is_tallied(self, width) or Randomisation.suits_host(self, width)
 
     def table(self, tested: Array | None = None) -> Array:
         return self.signs(jnp.arange(self.size)).T

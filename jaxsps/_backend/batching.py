@@ -119,10 +119,14 @@ def _pool() -> concurrent.futures.Executor:
     return concurrent.futures.ThreadPoolExecutor(WORKERS, "jaxsps")
 
 
-def _overlapped(compiled: Batched, calls: Iterator[tuple[Any, Array]]) -> Iterator[Any]:
-    """The first call compiles; threads then fill the gaps that one call leaves on the cores."""
-    first = compiled(*next(calls))
-    call = for_another_thread(lambda *arguments: jax.block_until_ready(compiled(*arguments)))
+def in_threads(function: Callable[..., Any], calls: Iterator[tuple]) -> Iterator[Any]:
+    """The result of each call, in order. One call alone would leave gaps on the cores.
+
+    The first call compiles, on the caller's thread. The function must not call this again, or the
+    pool could wait for itself.
+    """
+    first = function(*next(calls))
+    call = for_another_thread(lambda *arguments: jax.block_until_ready(function(*arguments)))
     submitted = (_pool().submit(call, *arguments) for arguments in calls)
     pending = collections.deque(itertools.islice(submitted, 2 * WORKERS))
     yield first
@@ -172,7 +176,7 @@ class Batches:
         )
         calls = ((one, self.items(start)) for one in placed for start in starts)
         threaded = total >= 4 and len(devices()) == 1 and on_cpu()
-        results = (_overlapped if threaded else _one_ahead)(compiled, calls)
+        results = (in_threads if threaded else _one_ahead)(compiled, calls)
         places = itertools.product(range(len(shared)), starts)
         for result, (which, start) in zip(progress(results, total, self.label, self.show), places):
             yield which, slice(start, min(start + self.size, self.count)), result

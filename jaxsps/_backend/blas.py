@@ -23,11 +23,16 @@ def _libraries(scipy_loaded: bool) -> list[LibController]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def blas_threads_for(size: int) -> contextlib.AbstractContextManager[None]:
+    """One BLAS thread, if that suits matrices of this size."""
+    return one_blas_thread() if size in _SIZES else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
-def blas_threads_for(size: int) -> Iterator[None]:
-    """One BLAS thread, if that suits matrices of this size. The count is restored after."""
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread. The count is restored after."""
     # Only one caller at a time changes the count, or a second would restore the wrong one.
-    if size not in _SIZES or not _CHANGING.acquire(blocking=False):
+    if not _CHANGING.acquire(blocking=False):
         yield
         return
     counts = [(one, one.get_num_threads()) for one in _libraries("scipy.linalg" in sys.modules)]

@@ -84,23 +84,24 @@ def is_quicker_in_numpy(multiplications: float) -> bool:
 
 
 def kernel[**P, R](
-    *static: str, cost: Callable[..., float] | None = None
+    *static: str, in_numpy: Callable[..., bool] | None = None, thorough: bool = False
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Compile a pure function of arrays, with the named arguments static.
 
     Args:
-        cost: for a function that also runs in NumPy, its multiplications, from its arguments.
+        in_numpy: for a function that also runs uncompiled, whether to do so on given arguments.
+        thorough: whether the host's threads call it side by side.
     """
 
     def compiled(function: Callable[P, R]) -> Callable[P, R]:
         pure = traceable(without_batched_lapack(function))
         # Only an outermost jit may carry compiler options.
         nested = jax.jit(pure, static_argnames=static)
-        outermost = Compiled(pure, static_argnames=static)
+        outermost = Compiled(pure, thorough, static_argnames=static)
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            if cost and _ONE_OFF.get() and is_quicker_in_numpy(cost(*args, **kwargs)):
+            if in_numpy and is_eager() and in_numpy(*args, **kwargs):
                 with np.errstate(all="ignore"):
                     return function(*to_host(args), **to_host(kwargs))
             return (outermost if is_eager() else nested)(*args, **kwargs)

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -10,14 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from jaxsps._backend.batching import in_threads
+from jaxsps._backend.blas import one_blas_thread
 from jaxsps._backend.devices import chunk_length, on_cpu
 from jaxsps._backend.linalg import invert_triangle, qr_triangle, safe_norm
-from jaxsps._backend.precision import is_traced, namespace
+from jaxsps._backend.precision import is_eager, is_traced, namespace
 from jaxsps._backend.types import Array, Count
 
 # window(start, count) gives that many rows of a table, transposed: shape (columns, count).
 Window = Callable[[Any, int], Array]
 
+_HOST_ROWS = 8192
 _LEAST_PIVOT = 1e-4  # Above this, a Cholesky factor keeps half of float64's digits.
 
 
@@ -38,8 +41,26 @@ def fold_rows(
     return jax.lax.fori_loop(0, chunks, advance, total)
 
 
+def map_pieces(
+    function: Callable[[Array, int], Any], window: Window, n: int, length: int
+) -> Iterator[Any]:
+    """On the host: `function(rows, start)` for each piece of a table. The cores share them."""
+
+    def apply(start: int) -> Any:
+        return function(window(start, min(length, n - start)), start)
+
+    if n <= 2 * length:
+        yield from map(apply, range(0, n, length))
+        return
+    with one_blas_thread():
+        yield from in_threads(apply, zip(range(0, n, length)))
+
+
 def streamed_factor(window: Window, n: int, columns: int) -> Float[Array, "width width"]:
-    """In a kernel: the R of a table's QR factorisation, without its Q."""
+    """The R of a table's QR factorisation, without its Q."""
+    if is_eager():
+        pieces = map_pieces(lambda rows, _: qr_triangle(rows), window, n, _HOST_ROWS)
+        return qr_triangle(np.vstack([*pieces, np.zeros((columns, columns))]).T)
 
     def absorb(factor: Array, rows: Array, _: Any) -> Array:
         return qr_triangle(jnp.concatenate([factor.T, rows], axis=1))

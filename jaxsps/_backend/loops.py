@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsps._backend.batching import WORKERS, map_chunks
-from jaxsps._backend.blas import blas_threads_for
+from jaxsps._backend.blas import one_blas_thread
 from jaxsps._backend.devices import chunk_length
 from jaxsps._backend.linalg import all_in_batch
 from jaxsps._backend.precision import for_another_thread, is_eager, is_traced
@@ -48,7 +48,7 @@ def map_batches(function: Callable[[Array], Array], items: np.ndarray, bytes_eac
         return map_chunks(function, jnp.asarray(items), length)
     batches = np.resize(items, (-(-len(items) // length), length))
     first = function(batches[0])
-    with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool, blas_threads_for(9):
+    with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool, one_blas_thread():
         return np.concatenate([first, *pool.map(for_another_thread(function), batches[1:])])[
             : len(items)
         ]

@@ -1,5 +1,6 @@
 """The m perturbed Gram matrices behind a quadric region. Each way of summing streams the rows."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
@@ -8,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxsps._backend.batching import map_chunks
+from jaxsps._backend.batching import WORKERS, in_threads, map_chunks
 from jaxsps._backend.buckets import group_size, signed_grams
 from jaxsps._backend.devices import chunk_length, on_cpu
-from jaxsps._backend.least_squares import Window, fold_rows
-from jaxsps._backend.precision import is_eager
+from jaxsps._backend.kernels import is_quicker_in_numpy, kernel
+from jaxsps._backend.least_squares import Window, fold_rows, map_pieces
+from jaxsps._backend.precision import is_eager, namespace
+from jaxsps._backend.tallies import add_rows, no_tallies, signed_sums
 from jaxsps._backend.types import Array
 
 _SHORTEST_SUMMED_BLOCK = 5
@@ -20,7 +23,12 @@ _NARROWEST_BUCKETED = 72  # Below this width, sorting the rows costs more than i
 _NARROWEST_BUCKETED_ON_GPU = 256
 _BUCKETED_BYTES = 2**26
 _HOST_ROWS = 512
+_WIDEST_TALLIED = 48
+_FEWEST_TALLIED = 2**17  # Below this many entries, starting the threads costs more than it saves.
+_LARGEST_TALLIED = 2**20  # Each thread's tallies take 43 bytes for each entry of the Gram matrices.
+_SHARES = 1 << WORKERS.bit_length() - 1  # A power of two divides each padded length.
 
+Pairs: TypeAlias = tuple[Array, Array]
 Moments: TypeAlias = Float[Array, "m left right"]
 
 
@@ -35,6 +43,9 @@ class SignSource(Protocol):
     def count(self) -> Any: ...
     @property
     def block(self) -> int: ...
+    @property
+    def given(self) -> Any: ...
+    def flips(self, rows: Array) -> Array: ...
     def signs(self, rows: Array) -> Array: ...
     def signs_of(self, which: Array, rows: Array) -> Array: ...
 
@@ -57,7 +68,7 @@ def permuted_moments(
     return map_chunks(jax.vmap(moment), jnp.arange(m), chunk_length(8 * moving.size))
 
 
-def _column_pairs(left: np.ndarray, right: np.ndarray) -> tuple[tuple[Any, Any], np.ndarray]:
+def _column_pairs(left: np.ndarray, right: np.ndarray) -> tuple[Pairs, np.ndarray]:
     """The distinct pairs of a left and a right column, and where each such pair is among them."""
     width = right[-1] + 1
     codes = np.minimum.outer(left, right) * width + np.maximum.outer(left, right)
@@ -65,29 +76,71 @@ def _column_pairs(left: np.ndarray, right: np.ndarray) -> tuple[tuple[Any, Any],
     return np.divmod(pairs, width), position.reshape(codes.shape)
 
 
+def _paired_sums(pairs: Pairs, source: SignSource, rows: Array, start: Any) -> Array:
+    """All m sums of some rows as one matrix product."""
+    signs = source.signs(start + namespace(rows).arange(rows.shape[1]))
+    return (rows[pairs[0]] * rows[pairs[1]]) @ signs
+
+
+@kernel("left", "right", thorough=True)
+def _tallied_share(
+    window: Window, source: SignSource, share: Any, left: tuple[int, ...], right: tuple[int, ...]
+) -> Array:
+    """The same through tallies, for one thread's share of the rows."""
+    pairs, size = _column_pairs(np.array(left), np.array(right))[0], source.size // _SHARES
+    # A whole number of vectors a row makes the additions a tenth faster.
+    first, second = (np.pad(x, (0, -len(x) % 4)) for x in pairs)
+
+    def own_window(start: Any, count: int) -> Array:
+        return window(share * size + start, count)
+
+    def add(tallies: Array, rows: Array, start: Array) -> Array:
+        flips = source.flips(share * size + start + jnp.arange(rows.shape[1]))
+        return add_rows(tallies, rows.T[:, first] * rows.T[:, second], flips, source.m)
+
+    length = min(chunk_length(32 * len(first)), 2048)
+    tallies = fold_rows(add, no_tallies(source.m, len(first)), own_window, size, length)
+    return signed_sums(tallies, source.m)[:, : len(pairs[0])].T
+
+
+def is_tallied(source: SignSource, width: int) -> bool:
+    """Whether the host's threads should tally a table of this width, a share of the rows each."""
+    return (
+        source.size * width >= _FEWEST_TALLIED
+        and width <= _WIDEST_TALLIED
+        and source.m * width**2 <= _LARGEST_TALLIED
+        and source.block < _SHORTEST_SUMMED_BLOCK
+        and source.size % _SHARES == 0
+        and source.given is None
+        and is_eager()
+        and on_cpu()
+    )
+
+
+def _host_sums(window: Window, source: SignSource, left: np.ndarray, right: np.ndarray) -> Any:
+    n, width = int(source.count), int(right[-1] + 1)
+    if is_tallied(source, width) and not is_quicker_in_numpy(source.m * n * width**2):
+        columns, placed = (tuple(left.tolist()), tuple(right.tolist())), jax.device_put(window)
+        calls = ((placed, source, share, *columns) for share in range(_SHARES))
+        return np.sum(list(in_threads(_tallied_share, calls)), axis=0)
+    add = functools.partial(_paired_sums, _column_pairs(left, right)[0], source)
+    return sum(map_pieces(add, window, n, _HOST_ROWS))
+
+
 def _paired_moments(
     window: Window, source: SignSource, left: np.ndarray, right: np.ndarray
 ) -> Array:
-    """All m sums as one matrix product, in which each symmetric pair of columns enters once."""
-    (first, second), position = _column_pairs(left, right)
+    """From the products of the columns, in which each symmetric pair enters once."""
+    pairs, position = _column_pairs(left, right)
+    if is_eager():
+        return np.moveaxis(_host_sums(window, source, left, right)[position], -1, 0)
 
     def add(total: Array, rows: Array, start: Array) -> Array:
-        products = rows[first] * rows[second]
-        return total + products @ source.signs(start + jnp.arange(rows.shape[1]))
+        return total + _paired_sums(pairs, source, rows, start)
 
-    length = chunk_length(4 * (len(first) + source.m), least=128)
-    sums = fold_rows(add, jnp.zeros((len(first), source.m)), window, source.size, length)
+    length = chunk_length(4 * (len(pairs[0]) + source.m), least=128)
+    sums = fold_rows(add, jnp.zeros((len(pairs[0]), source.m)), window, source.size, length)
     return jnp.moveaxis(sums[position], -1, 0)
-
-
-def _host_moments(window: Window, source: SignSource, left: np.ndarray, right: np.ndarray) -> Array:
-    """The same in NumPy, which can leave out the padding."""
-    (first, second), position = _column_pairs(left, right)
-    table, sums = window(0, int(source.count)), np.zeros((len(first), source.m))
-    for start in range(0, table.shape[1], _HOST_ROWS):
-        rows = table[:, start : start + _HOST_ROWS]
-        sums += (rows[first] * rows[second]) @ source.signs(start + np.arange(rows.shape[1]))
-    return np.moveaxis(sums[position], -1, 0)
 
 
 def _blocked_moments(
@@ -139,7 +192,7 @@ def signed_moments(
 ) -> Moments:
     """Σₜ sign · (the `left` columns) ⊗ (the `right` ones). Both are ranges, but for the last."""
     if is_eager():
-        return _host_moments(window, source, left, right)
+        return _paired_moments(window, source, left, right)
     if source.block >= _SHORTEST_SUMMED_BLOCK:
         return _blocked_moments(window, source, left, right)
     wide = len(right) >= (_NARROWEST_BUCKETED if on_cpu() else _NARROWEST_BUCKETED_ON_GPU)

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxsps._backend.devices import is_on_accelerator, require_memory
-from jaxsps._backend.kernels import is_quicker_in_numpy, kernel
+from jaxsps._backend.kernels import kernel
 from jaxsps._backend.least_squares import least_squares
 from jaxsps._backend.linalg import safe_norm, solve
 from jaxsps._backend.precision import EPSILON, is_eager, namespace, on_host_if_eager
@@ -29,14 +29,9 @@ RIDGE = 1e-11
 _SINGULAR = 1e5  # A half whose inverse Gram matrix stretches a direction by this lacks it.
 
 
+@kernel(in_numpy=lambda design, signs, _: signs.suits_host(design.width))
 def _signed_sums(design: Design, signs: SignFlips, fit: Fit) -> Array:
-    def window(start: Any, count: int) -> Array:
-        return design.whitened(design.window(start, count), fit)
-
-    return signs.moments(window, np.arange(design.tested), np.arange(design.width))
-
-
-_streamed = kernel()(_signed_sums)
+    return signs.moments(design.whitened(fit), np.arange(design.tested), np.arange(design.width))
 
 
 def eliminate(grams: Any, count: int) -> tuple[Any, Any]:
@@ -214,12 +209,11 @@ def fit_halves(model: Regression, signs: SignFlips) -> Halves:
     if model.instruments is not None and model.instruments.shape[1] > d:
         projected = model.instruments @ least_squares(model.instruments, model.regressors)
         model = dataclasses.replace(model, instruments=projected)
-    on_host = is_quicker_in_numpy(n * (d + s) ** 2 * signs.m)
-    design = model.design(n if on_host else signs.size, extra=True)
+    design = model.design(signs.size, extra=True)
     in_numpy = is_eager() and not is_on_accelerator(design.regressors)
     fit = on_host_if_eager((fit_on_host if in_numpy else fit_design)(design._replace(extra=None)))
     model.require_identifiable(fit)
-    sums = on_host_if_eager((_signed_sums if on_host else _streamed)(design, signs, fit))
+    sums = on_host_if_eager(_signed_sums(design, signs, fit))
 
     xp, whiten = namespace(sums), fit.noise_scale * fit.to_theta
     ridge = RIDGE * np.pad(np.eye(d, design.width, design.own.start), ((0, s), (0, 0)))

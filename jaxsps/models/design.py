@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsps._backend.errors import InputError
-from jaxsps._backend.kernels import kernel
-from jaxsps._backend.least_squares import streamed_factor, triangular_factor
+from jaxsps._backend.kernels import is_quicker_in_numpy, kernel
+from jaxsps._backend.least_squares import Window, streamed_factor, triangular_factor
 from jaxsps._backend.linalg import invert_triangle, qr_triangle, safe_norm
 from jaxsps._backend.precision import EPSILON, is_eager, is_traced, namespace
 from jaxsps._backend.types import Array, Columns, Count, Scalar, Series, Theta
@@ -82,8 +82,12 @@ class Design(NamedTuple):
             [jax.lax.dynamic_slice_in_dim(x, start, count).T for x in self._parts]
         )
 
-    def whitened(self, rows: Array, fit: "Fit") -> Array:
-        """Transposed rows, with a fit's columns made orthonormal, and its residual last."""
+    def whitened(self, fit: "Fit") -> Window:
+        """`window`, with a fit's columns made orthonormal, and its residual last."""
+        return jax.tree_util.Partial(Design._whitened_window, self, fit)
+
+    def _whitened_window(self, fit: "Fit", start: Any, count: int) -> Array:
+        rows = self.window(start, count)
         fitted, own = len(fit.to_basis), rows[self.own]
         apart = [] if self.instruments is None else [fit.to_theta.T @ own]
         error = (rows[-1] - fit.estimate @ own) / fit.noise_scale
@@ -150,11 +154,9 @@ def _fit(table: Design, factor: Array) -> Fit:
     return Fit(estimate, reduced[:, :d], to_theta, to_basis, inverse, residual, size, floor, scale)
 
 
-@kernel(cost=lambda table: table.multiplications(1))
+@kernel(in_numpy=lambda table: is_quicker_in_numpy(table.multiplications(1)))
 def fit_design(table: Design) -> Fit:
     """The least-squares or instrumental-variable fit."""
-    if is_eager():
-        return _fit(table, qr_triangle(table.window(0, max(int(table.rows), table.width))))
     return _fit(table, streamed_factor(table.window, len(table.outputs), table.width))
 
 

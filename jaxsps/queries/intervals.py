@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxsps._backend.gradients import refusing_gradients
-from jaxsps._backend.kernels import kernel
+from jaxsps._backend.kernels import is_quicker_in_numpy, kernel
 from jaxsps._backend.precision import namespace, public
 from jaxsps._backend.types import Array
 from jaxsps.data.labels import parameter_vectors
@@ -27,11 +27,11 @@ def read_directions(directions: Any, names: Sequence[str]) -> Array:
     return parameter_vectors("directions", directions, names)
 
 
-def _cost(test: ConfidenceSet, directions: Array, attained: bool = False) -> float:
-    return np.inf if attained else test.numpy_cost(directions.size // test.d)
+def _in_numpy(test: ConfidenceSet, directions: Array, attained: bool = False) -> bool:
+    return not attained and is_quicker_in_numpy(test.numpy_cost(directions.size // test.d))
 
 
-@kernel("attained", cost=_cost)
+@kernel("attained", in_numpy=_in_numpy)
 def bounds_along(test: ConfidenceSet, directions: Array, attained: bool = False) -> Intervals:
     """The range of directions · θ: certified if the set can do that, unless it must be attained."""
     rows = directions.reshape(-1, test.d)

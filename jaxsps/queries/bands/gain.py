@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsps._backend.errors import InputError
-from jaxsps._backend.kernels import kernel
+from jaxsps._backend.kernels import is_quicker_in_numpy, kernel
 from jaxsps._backend.precision import on_host_if_eager, public
 from jaxsps._backend.types import Array, Theta, Thetas
 from jaxsps.models.base import Model
@@ -20,7 +20,7 @@ from jaxsps.sets.quadric.answers import is_quadric
 from jaxsps.sets.region import Region
 
 
-@kernel(cost=lambda test, rows: test.numpy_cost(2 * len(rows.b)))
+@kernel(in_numpy=lambda test, rows: is_quicker_in_numpy(test.numpy_cost(2 * len(rows.b))))
 def ratio_ends(test: ConfidenceSet, rows: FrequencyRows) -> tuple[Array, Any]:
     """Ratios such as the gain at the estimate, and certified bounds on them if the set has any."""
     top, bottom = rows.b.real, 0 * rows.b.real if rows.a is None else rows.a.real

@@ -9,13 +9,13 @@ from jaxsps._backend.batching import map_chunks
 from jaxsps._backend.devices import chunk_length
 from jaxsps._backend.kernels import kernel
 from jaxsps._backend.linalg import product
-from jaxsps._backend.precision import EPSILON, namespace
+from jaxsps._backend.precision import EPSILON, namespace, on_host_if_eager
 from jaxsps._backend.types import Array
 from jaxsps.models.design import WORST_CONDITION, Design, fit_design
 from jaxsps.sets.quadric.answers import QuadricSet
 
 
-@kernel(cost=lambda table, randomisation, *_: table.multiplications(randomisation.m))
+@kernel(in_numpy=lambda table, randomisation, *_: randomisation.suits_host(table.width))
 def build_quadrics(
     table: Design, randomisation: Any, accepted: Int[Array, "2"], sums: Array | None
 ) -> tuple[QuadricSet, Array]:
@@ -25,13 +25,12 @@ def build_quadrics(
         sums: for redrawn inputs, Qᵢᵀ[Φ, y]. Otherwise the randomisation makes them.
     """
     xp = namespace(table)
-    d, p, own, fit = table.regressors.shape[1], table.tested, table.own, fit_design(table)
-
-    def whitened_window(start: Any, count: int) -> Array:
-        return table.whitened(table.window(start, count), fit)
-
+    d, p, own = table.regressors.shape[1], table.tested, table.own
+    fit = on_host_if_eager(fit_design(table))
     if sums is None:
-        moments = randomisation.moments(whitened_window, np.arange(p), np.r_[own, table.width - 1])
+        moments = randomisation.moments(
+            table.whitened(fit), np.arange(p), np.r_[own, table.width - 1]
+        )
     else:
         error = (sums[..., -1] - sums[..., :-1] @ fit.estimate) / fit.noise_scale
         moments = xp.concatenate([sums[..., :-1] @ fit.to_theta, error[..., None]], axis=-1)
