@@ -24,7 +24,7 @@ _NARROWEST_BUCKETED_ON_GPU = 256
 _BUCKETED_BYTES = 2**26
 _HOST_ROWS = 512
 _WIDEST_TALLIED = 48
-_FEWEST_TALLIED = 2**17  # Below this many entries, starting the threads costs more than it saves.
+_FEWEST_TALLIED = 2**13  # With fewer rows a thread, its tallies cost more than they save.
 _LARGEST_TALLIED = 2**20  # Each thread's tallies take 43 bytes for each entry of the Gram matrices.
 _SHARES = 1 << WORKERS.bit_length() - 1  # A power of two divides each padded length.
 
@@ -106,7 +106,7 @@ def _tallied_share(
 def is_tallied(source: SignSource, width: int) -> bool:
     """Whether the host's threads should tally a table of this width, a share of the rows each."""
     return (
-        source.size * width >= _FEWEST_TALLIED
+        source.size >= _FEWEST_TALLIED * _SHARES
         and width <= _WIDEST_TALLIED
         and source.m * width**2 <= _LARGEST_TALLIED
         and source.block < _SHORTEST_SUMMED_BLOCK

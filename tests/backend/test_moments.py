@@ -44,7 +44,7 @@ def test_each_way_of_summing_gives_the_signed_sums(n, tested, own, m, block, lop
 
 
 @pytest.mark.parametrize(
-    ("n", "d", "m", "block"), [(40_003, 3, 20, 1), (20_000, 6, 131, 3), (3_500, 40, 64, 1)]
+    ("n", "d", "m", "block"), [(70_003, 1, 20, 1), (66_000, 6, 131, 3), (65_536, 12, 64, 1)]
 )
 @pytest.mark.parametrize("in_numpy", [False, True], ids=["tallies", "matrix products"])
 def test_the_hosts_threads_give_the_signed_sums(n, d, m, block, in_numpy):
@@ -62,11 +62,11 @@ def test_the_hosts_threads_give_the_signed_sums(n, d, m, block, in_numpy):
 
 
 def test_a_long_record_has_the_same_region_from_its_key_and_from_its_signs():
-    u, y = jaxsps.systems.paper_fir(0, 40_000)
+    u, y = jaxsps.systems.paper_fir(0, 70_000)
     model = jaxsps.fir(u, y, 3, offset=True)
     tallied = jaxsps.sps(model, key=0)
     plain = jaxsps.sps(model, perturbation=tallied.perturbation)
-    thetas = tallied.estimate + np.random.default_rng(0).normal(0, 0.002, (500, 4))
+    thetas = tallied.estimate + np.random.default_rng(0).normal(0, 0.001, (500, 4))
     assert np.array_equal(ranks := jaxsps.rank(tallied, thetas), jaxsps.rank(plain, thetas))
     assert len(set(ranks)) > 50
     np.testing.assert_allclose(jaxsps.intervals(tallied), jaxsps.intervals(plain), atol=1e-12)
