@@ -175,7 +175,7 @@ class Batches:
             map(jax.device_put if len(starts) > 1 else lambda x: x, shared),
         )
         calls = ((one, self.items(start)) for one in placed for start in starts)
-        threaded = total >= 4 and len(devices()) == 1 and on_cpu()
+        threaded = total > 1 and len(devices()) == 1 and on_cpu()
         results = (in_threads if threaded else _one_ahead)(compiled, calls)
         places = itertools.product(range(len(shared)), starts)
         for result, (which, start) in zip(progress(results, total, self.label, self.show), places):

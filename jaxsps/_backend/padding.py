@@ -38,6 +38,13 @@ def empty_table(shape: tuple[int, ...]) -> np.ndarray:
     return table[: shape[0]]
 
 
+def _has_spare_rows(rows: np.ndarray, size: int) -> bool:
+    if rows.size < _SMALLEST_SHARED or not rows.flags.c_contiguous:
+        return False
+    room = padded_size(len(rows))
+    return size <= room and (rows.ctypes.data, rows.shape, room) in _WITH_SPARE_ROWS
+
+
 def pad_rows(rows: Any, size: int) -> Any:
     """An array with rows of zeros added, up to `size`. None stays None."""
     if rows is None or len(rows) == size:
@@ -45,8 +52,8 @@ def pad_rows(rows: Any, size: int) -> Any:
     if is_on_accelerator(rows):
         return jnp.pad(rows, [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1))
     rows = np.asarray(rows)
-    shape, place = (size, *rows.shape[1:]), (rows.ctypes.data, rows.shape, padded_size(len(rows)))
-    if rows.flags.c_contiguous and place in _WITH_SPARE_ROWS:
+    shape = (size, *rows.shape[1:])
+    if _has_spare_rows(rows, size):
         return np.lib.stride_tricks.as_strided(rows, shape)
     padded = np.zeros(shape, rows.dtype)
     padded[: len(rows)] = rows

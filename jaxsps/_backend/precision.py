@@ -79,7 +79,14 @@ def for_another_thread[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
 def to_host(tree: Any) -> Any:
     """The same tree with NumPy leaves."""
-    return jax.tree.map(lambda x: np.asarray(x)[()] if _is_numbers(x) else x, tree)
+    leaves, structure = jax.tree_util.tree_flatten(tree)
+    if all(map(_is_on_host, leaves)):
+        return tree
+    return structure.unflatten([np.asarray(x)[()] if _is_numbers(x) else x for x in leaves])
+
+
+def _is_on_host(leaf: Any) -> bool:
+    return leaf.ndim > 0 if type(leaf) is np.ndarray else isinstance(leaf, np.generic)
 
 
 def on_host_if_eager(tree: Any) -> Any:

@@ -1,6 +1,7 @@
 """Users' arrays, lists, frames and experiments, read into named float64 columns."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
@@ -38,8 +39,10 @@ class Signal:
 
     def columns(self, which: list[int]) -> "Signal":
         """Some columns alone."""
-        values = self.values if len(which) == len(self.names) else self.values[:, which]
-        return dataclasses.replace(self, values=values, names=tuple(self.names[j] for j in which))
+        if len(which) == len(self.names):
+            return self
+        names = tuple(self.names[j] for j in which)
+        return dataclasses.replace(self, values=self.values[:, which], names=names)
 
 
 def is_experiments(data: Any) -> bool:
@@ -59,6 +62,7 @@ def is_experiments(data: Any) -> bool:
     return sized and len(first) > 1
 
 
+@functools.cache
 def _precision(dtype: Any) -> float:
     dtype = getattr(dtype, "numpy_dtype", dtype)
     floating = isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jnp.floating)

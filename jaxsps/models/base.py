@@ -92,7 +92,7 @@ class Model(abc.ABC):
     @property
     def count(self) -> Count:
         """How many rows count."""
-        return np.array(len(self.rows)) if self.in_use is None else self.in_use
+        return np.int64(len(self.rows)) if self.in_use is None else self.in_use
 
     @property
     def dt(self) -> float:
