@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.random import threefry2x32_p
 from jaxtyping import Bool, Float, Int, Integer, Shaped, UInt
 
 from jaxsps._backend.checks import probability, real_array, whole_number
@@ -22,11 +21,11 @@ from jaxsps._backend.padding import pad_rows, padded_size
 from jaxsps._backend.precision import is_eager, is_traced, namespace, on_host_if_eager
 from jaxsps._backend.pytree import pytree, static
 from jaxsps._backend.selection import sorting_order
+from jaxsps._backend.threefry import threefry
 from jaxsps._backend.types import Array, Count
 
 _LEAST_DEFAULT_M = 100
 _LARGEST_DEFAULT_M = 100_000
-_WORDS_A_CALL = 1024
 _MOST_WORDS_SELECTED = 7  # Up to here, choosing among random words is faster than gathering them.
 
 # Counters that `jax.random` never reaches: a key that also made the data gives independent signs.
@@ -63,17 +62,6 @@ class Permutations:
 Perturbation: TypeAlias = Signs | Permutations
 
 
-def _hashed(seed: Array, stream: Any, counter: Array) -> Array:
-    operands = (seed[0], seed[1], jnp.uint32(stream), jnp.uint32(counter))
-    # The primitive needs its operands alike, also under vmap: adding a common zero does both.
-    zero = (operands[0] ^ operands[2] ^ operands[3]) & 0
-    low, high = threefry2x32_p.bind(*(operand + zero for operand in operands))
-    return (high.astype(jnp.uint64) << 32) | low
-
-
-_hash_kernel = kernel()(_hashed)
-
-
 @pytree
 class Randomness:
     """The source of a test's m random draws and of its order of ties. Draw 0 is the real data.
@@ -93,14 +81,11 @@ class Randomness:
     def words(self, stream: Any, counter: Array) -> Array:
         """A random uint64 for each pair of counters, by the hash behind `jax.random`."""
         assert self.seed is not None
-        if not is_eager():
-            return _hashed(self.seed, stream, counter)
-        # Pieces of one length let a single program serve every request from the host.
-        pairs = np.array(np.broadcast_arrays(stream, counter), np.uint32)
-        padded = np.pad(pairs.reshape(2, -1), ((0, 0), (0, -pairs[0].size % _WORDS_A_CALL)))
-        pieces = np.hsplit(padded, padded.shape[1] // _WORDS_A_CALL)
-        words = np.concatenate([np.asarray(_hash_kernel(self.seed, *one)) for one in pieces])
-        return words[: pairs[0].size].reshape(pairs.shape[1:])
+        xp = np if is_eager() else jnp
+        counters = (xp.asarray(part).astype(np.uint32) for part in (stream, counter))
+        words = threefry(xp.asarray(self.seed), *counters)
+        # Fused into what reads it, a word would be hashed again for each of its bits.
+        return words if is_eager() else jax.lax.optimization_barrier(words)
 
     def tie_keys(self) -> Integer[Array, " m"]:
         """Numbers in the order of π."""

@@ -1,8 +1,10 @@
 import jax
 import numpy as np
 import pytest
+from jax.extend.random import threefry_2x32
 
 import jaxsps
+from jaxsps._backend.threefry import threefry
 from tests.support import assert_rate, near, random_signs, record
 
 MODEL = jaxsps.fir(*record(), 2)
@@ -23,6 +25,15 @@ def test_an_int_and_both_kinds_of_jax_key_give_the_same_signs():
         signs.append(jax.jit(lambda seed: jaxsps.sps(MODEL, key=seed).perturbation.signs)(7))
     assert all(np.array_equal(signs[0], other) for other in signs)
     assert not np.array_equal(signs[0], jaxsps.sps(MODEL, key=8).perturbation.signs)
+
+
+def test_the_hash_is_that_of_jax_random():
+    key, low, high = np.random.default_rng(0).integers(2**32, size=(3, 500), dtype=np.uint32)
+    low[:2], high[:2] = [0, 2**32 - 1], [0, 2**32 - 1]
+    expected = np.asarray(threefry_2x32(key[:2], np.append(low, high)), np.uint64)
+    with jax.enable_x64(True):
+        for found in threefry(key[:2], low, high), jax.jit(threefry)(key[:2], low, high):
+            assert np.array_equal(found, expected[500:] << 32 | expected[:500])
 
 
 def test_signs_are_fair_and_unrelated():

@@ -143,7 +143,7 @@ def test_small_kernels_give_the_same_answers_in_numpy(model):
     assert np.array_equal(jaxsps.rank(plain, thetas), jaxsps.rank(region, thetas))
 
 
-def test_a_report_of_a_new_size_compiles_nothing(compiled):
-    jaxsps.analyze(jaxsps.fir(U, Y, 2), key=0)
+def test_a_small_report_compiles_nothing(compiled):
+    jax.clear_caches()
     models = jaxsps.fir(U, Y, 13), jaxsps.arx(U[:90], Y[:90], 2, 5)
     assert not compiled(lambda: [jaxsps.analyze(model, key=0) for model in models])
