@@ -122,18 +122,23 @@ def _pool() -> concurrent.futures.Executor:
 def in_threads(function: Callable[..., Any], calls: Iterator[tuple]) -> Iterator[Any]:
     """The result of each call, in order. One call alone would leave gaps on the cores.
 
-    The first call compiles, on the caller's thread. The function must not call this again, or the
-    pool could wait for itself.
+    The function must not call this again, or the pool could wait for itself.
     """
-    first = function(*next(calls))
     call = for_another_thread(lambda *arguments: jax.block_until_ready(function(*arguments)))
     submitted = (_pool().submit(call, *arguments) for arguments in calls)
     pending = collections.deque(itertools.islice(submitted, 2 * WORKERS))
-    yield first
     while pending:
         result = pending.popleft().result()
         pending.extend(itertools.islice(submitted, 1))
         yield result
+
+
+def _overlapped(compiled: Batched, calls: Iterator[tuple[Any, Array]]) -> Iterator[Any]:
+    """The first call compiles, under this thread's settings, and the others run in threads."""
+    first, rest = compiled(*next(calls)), in_threads(compiled, calls)
+    second = next(rest)  # This starts the threads, before the first result is waited for.
+    yield from (first, second)
+    yield from rest
 
 
 def _one_ahead(compiled: Batched, calls: Iterator[tuple[Any, Array]]) -> Iterator[Any]:
@@ -176,7 +181,7 @@ class Batches:
         )
         calls = ((one, self.items(start)) for one in placed for start in starts)
         threaded = total > 1 and len(devices()) == 1 and on_cpu()
-        results = (in_threads if threaded else _one_ahead)(compiled, calls)
+        results = (_overlapped if threaded else _one_ahead)(compiled, calls)
         places = itertools.product(range(len(shared)), starts)
         for result, (which, start) in zip(progress(results, total, self.label, self.show), places):
             yield which, slice(start, min(start + self.size, self.count)), result

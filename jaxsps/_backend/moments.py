@@ -22,7 +22,7 @@ _SHORTEST_SUMMED_BLOCK = 5
 _NARROWEST_BUCKETED = 72  # Below this width, sorting the rows costs more than it saves.
 _NARROWEST_BUCKETED_ON_GPU = 256
 _BUCKETED_BYTES = 2**26
-_HOST_ROWS = 512
+_IN_CACHE = 512  # The products of this many rows stay in cache.
 _WIDEST_TALLIED = 48
 _FEWEST_TALLIED = 2**13  # With fewer rows a thread, its tallies cost more than they save.
 _LARGEST_TALLIED = 2**20  # Each thread's tallies take 43 bytes for each entry of the Gram matrices.
@@ -79,7 +79,9 @@ def _column_pairs(left: np.ndarray, right: np.ndarray) -> tuple[Pairs, np.ndarra
 def _paired_sums(pairs: Pairs, source: SignSource, rows: Array, start: Any) -> Array:
     """All m sums of some rows as one matrix product."""
     signs = source.signs(start + namespace(rows).arange(rows.shape[1]))
-    return (rows[pairs[0]] * rows[pairs[1]]) @ signs
+    products = rows[pairs[0]]
+    products *= rows[pairs[1]]
+    return products @ signs
 
 
 @kernel("left", "right", thorough=True)
@@ -98,8 +100,7 @@ def _tallied_share(
         flips = source.flips(share * size + start + jnp.arange(rows.shape[1]))
         return add_rows(tallies, rows.T[:, first] * rows.T[:, second], flips, source.m)
 
-    length = min(chunk_length(32 * len(first)), 2048)
-    tallies = fold_rows(add, no_tallies(source.m, len(first)), own_window, size, length)
+    tallies = fold_rows(add, no_tallies(source.m, len(first)), own_window, size, _IN_CACHE)
     return signed_sums(tallies, source.m)[:, : len(pairs[0])].T
 
 
@@ -123,8 +124,9 @@ def _host_sums(window: Window, source: SignSource, left: np.ndarray, right: np.n
         columns, placed = (tuple(left.tolist()), tuple(right.tolist())), jax.device_put(window)
         calls = ((placed, source, share, *columns) for share in range(_SHARES))
         return np.sum(list(in_threads(_tallied_share, calls)), axis=0)
-    add = functools.partial(_paired_sums, _column_pairs(left, right)[0], source)
-    return sum(map_pieces(add, window, n, _HOST_ROWS))
+    pairs = _column_pairs(left, right)[0]
+    length = chunk_length(4 * (len(pairs[0]) + source.m), least=_IN_CACHE)
+    return sum(map_pieces(functools.partial(_paired_sums, pairs, source), window, n, length))
 
 
 def _paired_moments(

@@ -107,7 +107,12 @@ def signed_trial(model: Model, key: Any, m: int, noise: str) -> Trial:
     wide, tested = dataclasses.replace(linear, extra=extra), linear
     errors = plain = plain_residuals(linear)
     if weighting is not None:
-        wide, tested = weighted(wide, weighting), weighted(linear, weighting)
+        both = dataclasses.replace(linear, extra=np.hstack([linear.extra, extra]))
+        both = weighted(both, weighting)
+        tested, wide = (
+            dataclasses.replace(both, extra=part)
+            for part in np.hsplit(both.extra, [linear.extra.shape[1]])
+        )
     with one_off():
         halves = fit_halves(wide, pair_signs(wide, key, m))
     if source.regression() is None:
