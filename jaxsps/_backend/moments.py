@@ -2,52 +2,30 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxsps._backend.batching import WORKERS, in_threads, map_chunks
+from jaxsps._backend.batching import map_chunks
 from jaxsps._backend.buckets import group_size, signed_grams
 from jaxsps._backend.devices import chunk_length, on_cpu
-from jaxsps._backend.kernels import is_quicker_in_numpy, kernel
+from jaxsps._backend.kernels import is_quicker_in_numpy
 from jaxsps._backend.least_squares import Window, fold_rows, map_pieces
 from jaxsps._backend.precision import is_eager, namespace
-from jaxsps._backend.tallies import add_rows, no_tallies, signed_sums
+from jaxsps._backend.signs import SignSource
+from jaxsps._backend.tallies import suits_tallies, tallied_sums
 from jaxsps._backend.types import Array
 
 _SHORTEST_SUMMED_BLOCK = 5
 _NARROWEST_BUCKETED = 72  # Below this width, sorting the rows costs more than it saves.
 _NARROWEST_BUCKETED_ON_GPU = 256
 _BUCKETED_BYTES = 2**26
-_IN_CACHE = 512  # The products of this many rows stay in cache.
-_WIDEST_TALLIED = 48
-_FEWEST_TALLIED = 2**13  # With fewer rows a thread, its tallies cost more than they save.
-_LARGEST_TALLIED = 2**20  # Each thread's tallies take 43 bytes for each entry of the Gram matrices.
-_SHARES = 1 << WORKERS.bit_length() - 1  # A power of two divides each padded length.
 
 Pairs: TypeAlias = tuple[Array, Array]
 Moments: TypeAlias = Float[Array, "m left right"]
-
-
-class SignSource(Protocol):
-    """Signs for `size` rows, constant in each `block`, that can be made as they are needed."""
-
-    @property
-    def m(self) -> int: ...
-    @property
-    def size(self) -> int: ...
-    @property
-    def count(self) -> Any: ...
-    @property
-    def block(self) -> int: ...
-    @property
-    def given(self) -> Any: ...
-    def flips(self, rows: Array) -> Array: ...
-    def signs(self, rows: Array) -> Array: ...
-    def signs_of(self, which: Array, rows: Array) -> Array: ...
 
 
 def _columns(table: Array, right: np.ndarray) -> Array:
@@ -84,65 +62,30 @@ def _paired_sums(pairs: Pairs, source: SignSource, rows: Array, start: Any) -> A
     return products @ signs
 
 
-@kernel("left", "right", thorough=True)
-def _tallied_share(
-    window: Window, source: SignSource, share: Any, left: tuple[int, ...], right: tuple[int, ...]
-) -> Array:
-    """The same through tallies, for one thread's share of the rows."""
-    pairs, size = _column_pairs(np.array(left), np.array(right))[0], source.size // _SHARES
-    # A whole number of vectors a row makes the additions a tenth faster.
-    first, second = (np.pad(x, (0, -len(x) % 4)) for x in pairs)
-
-    def own_window(start: Any, count: int) -> Array:
-        return window(share * size + start, count)
-
-    def add(tallies: Array, rows: Array, start: Array) -> Array:
-        flips = source.flips(share * size + start + jnp.arange(rows.shape[1]))
-        return add_rows(tallies, rows.T[:, first] * rows.T[:, second], flips, source.m)
-
-    tallies = fold_rows(add, no_tallies(source.m, len(first)), own_window, size, _IN_CACHE)
-    return signed_sums(tallies, source.m)[:, : len(pairs[0])].T
-
-
 def is_tallied(source: SignSource, width: int) -> bool:
-    """Whether the host's threads should tally a table of this width, a share of the rows each."""
-    return (
-        source.size >= _FEWEST_TALLIED * _SHARES
-        and width <= _WIDEST_TALLIED
-        and source.m * width**2 <= _LARGEST_TALLIED
-        and source.block < _SHORTEST_SUMMED_BLOCK
-        and source.size % _SHARES == 0
-        and source.given is None
-        and is_eager()
-        and on_cpu()
-    )
-
-
-def _host_sums(window: Window, source: SignSource, left: np.ndarray, right: np.ndarray) -> Any:
-    n, width = int(source.count), int(right[-1] + 1)
-    if is_tallied(source, width) and not is_quicker_in_numpy(source.m * n * width**2):
-        columns, placed = (tuple(left.tolist()), tuple(right.tolist())), jax.device_put(window)
-        calls = ((placed, source, share, *columns) for share in range(_SHARES))
-        return np.sum(list(in_threads(_tallied_share, calls)), axis=0)
-    pairs = _column_pairs(left, right)[0]
-    length = chunk_length(4 * (len(pairs[0]) + source.m), least=_IN_CACHE)
-    return sum(map_pieces(functools.partial(_paired_sums, pairs, source), window, n, length))
+    """Whether a table of this width is summed through tallies, by the host's threads."""
+    return source.block < _SHORTEST_SUMMED_BLOCK and suits_tallies(source, width)
 
 
 def _paired_moments(
     window: Window, source: SignSource, left: np.ndarray, right: np.ndarray
 ) -> Array:
     """From the products of the columns, in which each symmetric pair enters once."""
-    pairs, position = _column_pairs(left, right)
-    if is_eager():
-        return np.moveaxis(_host_sums(window, source, left, right)[position], -1, 0)
+    (pairs, position), width = _column_pairs(left, right), int(right[-1] + 1)
+    sums_of = functools.partial(_paired_sums, pairs, source)
+    length = chunk_length(4 * (len(pairs[0]) + source.m), least=256)
+    sums: Any
 
     def add(total: Array, rows: Array, start: Array) -> Array:
-        return total + _paired_sums(pairs, source, rows, start)
+        return total + sums_of(rows, start)
 
-    length = chunk_length(4 * (len(pairs[0]) + source.m), least=128)
-    sums = fold_rows(add, jnp.zeros((len(pairs[0]), source.m)), window, source.size, length)
-    return jnp.moveaxis(sums[position], -1, 0)
+    if not is_eager():
+        sums = fold_rows(add, jnp.zeros((len(pairs[0]), source.m)), window, source.size, length)
+    elif is_tallied(source, width) and not is_quicker_in_numpy(source.m * source.size * width**2):
+        sums = tallied_sums(window, source, *pairs)
+    else:
+        sums = sum(map_pieces(sums_of, window, int(source.count), length))
+    return namespace(sums).moveaxis(sums[position], -1, 0)
 
 
 def _blocked_moments(

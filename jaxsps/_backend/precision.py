@@ -82,7 +82,8 @@ def to_host(tree: Any) -> Any:
     leaves, structure = jax.tree_util.tree_flatten(tree)
     if all(map(_is_on_host, leaves)):
         return tree
-    return structure.unflatten([np.asarray(x)[()] if _is_numbers(x) else x for x in leaves])
+    moved = [np.asarray(x)[()] if _is_numbers(x) else x for x in leaves]
+    return jax.tree.unflatten(structure, moved)
 
 
 def _is_on_host(leaf: Any) -> bool:

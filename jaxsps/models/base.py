@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -92,7 +92,7 @@ class Model(abc.ABC):
     @property
     def count(self) -> Count:
         """How many rows count."""
-        return np.int64(len(self.rows)) if self.in_use is None else self.in_use
+        return cast(Count, np.int64(len(self.rows))) if self.in_use is None else self.in_use
 
     @property
     def dt(self) -> float:

@@ -37,16 +37,13 @@ def test_each_p_value_is_close_to_that_of_its_own_ud_sps_test(kind):
             assert order > 1 or p_value >= alone.p_value - 1e-12
 
 
-def test_a_scan_compiles_a_fixed_number_of_kernels(caplog):
+@pytest.mark.parametrize(("noise", "least", "most"), [("auto", 0, 0), ("independent", 1, 6)])
+def test_a_scan_compiles_a_fixed_number_of_kernels(caplog, noise, least, most):
+    u, y = record(n=900, b=0.8 ** np.arange(15))
     jax.clear_caches()
     with jax.log_compiles():
-        assert (
-            jaxsps.select_order(
-                *record(n=900, b=0.8 ** np.arange(15)), max_order=30, delay=0, key=0
-            ).order
-            > 5
-        )
-    assert 0 < sum(r.message.startswith("Compiling") for r in caplog.records) <= 6
+        assert jaxsps.select_order(u, y, max_order=30, delay=0, key=0, noise=noise).order > 5
+    assert least <= sum(r.message.startswith("Compiling") for r in caplog.records) <= most
 
 
 @pytest.mark.parametrize("noise", [0.1, 0])
