@@ -1,6 +1,7 @@
 """Is a controller stable for every plant in a region, and with what margins?"""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,12 +97,27 @@ def _coefficients(controller: Any, model: Model) -> tuple[np.ndarray, np.ndarray
     return top, bottom
 
 
-def _worst(system: LinearSystem, loop: Loop, theta: Array, omega: np.ndarray) -> Worst:
-    """One plant's margins, from its frequency response. An unstable loop has none."""
-    (b, a), (top, bottom) = system.frequency_fraction(theta, loop.which, omega), loop.at(omega)
-    if winds(np.asarray(bottom * a + top * b)):
+def _loop_gains(
+    system: LinearSystem, loop: Loop, plants: list[Array], omega: np.ndarray
+) -> Iterator[tuple[Any, Any]]:
+    """The numerator and the denominator of CG at these frequencies, for each plant."""
+    (top, bottom), rows = loop.at(omega), system.frequency_rows(loop.which, omega, len(plants[0]))
+    for theta in plants:
+        if rows is None:
+            b, a = system.frequency_fraction(theta, loop.which, omega)
+            yield top * b, bottom * a
+        else:
+            yield (
+                top * (rows.b @ theta),
+                bottom if rows.a is None else bottom * (1 - rows.a @ theta),
+            )
+
+
+def _worst(numerator: np.ndarray, denominator: np.ndarray) -> Worst:
+    """One plant's margins, from its loop gain. An unstable loop has none."""
+    if winds(numerator + denominator):
         return Worst(0.0, 1.0, 0.0)
-    gain = np.asarray(top * b)[1:] / np.asarray(bottom * a)[1:]
+    gain = numerator[1:] / denominator[1:]
 
     def where_zero(level: np.ndarray) -> np.ndarray:
         k = np.flatnonzero(level[:-1] * level[1:] < 0)
@@ -149,7 +165,7 @@ def margins(report: Report, controller: Any, *, input: int | str | None = None) 
     edge, unbounded = to_host(edge_members(region))
     plants = [report.estimate, *edge[np.isfinite(edge).all(axis=1)]]
     with np.errstate(all="ignore"):
-        each = np.array([_worst(system, loop, theta, omega) for theta in plants])
+        each = np.array([_worst(*gain) for gain in _loop_gains(system, loop, plants, omega)])
     nominal, sampled = Worst(*each[0].tolist()), Worst(*each.min(axis=0).tolist())
 
     def outcome(stable: bool | None, reason: str, bound: float | None = None) -> Margins:
