@@ -137,6 +137,12 @@ def outer() -> None:
 def _outer(n: int, d: int, target: float) -> None:
     _, _, (x, y, signs) = _setting(n, d)
 
+    def ours(x: Any, y: Any, key: Any) -> Any:
+        return jaxsps.outer_ellipsoid(jaxsps.sps(jaxsps.linear(x, y), key=key)).level
+
+    def agree(found: Any, expected: float) -> bool:
+        return abs(found / expected - 1) < 1e-5
+
     def level(solve: Any, pairwise: bool) -> float:
         quadric.draw_signs(M, n)  # Paid for, but the answer is compared on jaxsps's own signs.
         return solve(quadric.make_forms(x, y, signs, pairwise), Q) / n
@@ -148,10 +154,14 @@ def _outer(n: int, d: int, target: float) -> None:
     ]
     compare(
         f"data to outer ellipsoid, n = {n:,}, d = {d}",
-        lambda: jaxsps.outer_ellipsoid(jaxsps.sps(jaxsps.linear(x, y), key=0)).level,
+        lambda: ours(x, y, 0),
         *baselines,
-        agree=lambda ours, theirs: abs(ours / theirs - 1) < 1e-5,
+        agree=agree,
     )
+    if d == 2:
+        with jax.enable_x64(True):
+            compiled = jax.jit(ours)
+            compare("the same under `jit`", lambda: compiled(x, y, 0), baselines[1], agree=agree)
 
 
 def single() -> None:

@@ -67,11 +67,11 @@ def eager_float64() -> Iterator[None]:
 
 
 def for_another_thread[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """The function, set to compute at once, in float64 and on this thread's device."""
-    chosen = jax.default_device.value
+    """The function, set to compute at once in float64, with this thread's device and warnings."""
+    chosen, warnings = jax.default_device.value, np.geterr()
 
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        with eager_float64(), jax.default_device(chosen):
+        with eager_float64(), jax.default_device(chosen), np.errstate(**warnings):
             return function(*args, **kwargs)
 
     return call
