@@ -36,7 +36,8 @@ def float32_rows(whiten: Array, offsets: Float[Array, "d count"]) -> list[Array]
     """Each coordinate of z. The triangle `whiten` is applied in float64, since digits cancel."""
     d = len(whiten)
     rows: Any = (sum(whiten[j, k] * offsets[k] for k in range(j, d)) for j in range(d))
-    return [row.astype(jnp.float32) for row in rows]
+    # Otherwise each loop that reads them would compute them again in float64.
+    return jax.lax.optimization_barrier([row.astype(jnp.float32) for row in rows])
 
 
 def bits(values: Array) -> jax.Array:
