@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxsps._backend.blas import blas_threads_for
 from jaxsps._backend.checks import one_of, whole_number
 from jaxsps._backend.precision import public, require_host
 from jaxsps.data.record import read_record
@@ -165,9 +166,13 @@ def select_order(
     if model == "arx" and (fewer := _identifiable_poles(widest, top)) < top:
         widest, top = build(fewer), fewer
     pairs, orders = rejected_ranks(confidence, None, 2, PAIRS)[0], np.arange(1, top + 1)
-    verdicts = _Verdicts(
-        lambda k: examine(build(k), np.asarray(seed), confidence, noise, pairs, redraw=redraw)
-    )
+
+    def examined_at(order: int) -> Examination:
+        candidate = build(order)
+        with blas_threads_for(len(candidate.names)):
+            return examine(candidate, np.asarray(seed), confidence, noise, pairs, redraw=redraw)
+
+    verdicts = _Verdicts(examined_at)
     facts: dict[str, Any] = {"p_values": np.ones(top), "rejected": np.zeros(top, bool)}
     if noise == "independent" or top * len(widest.rows) * len(widest.names) ** 2 > _MOST_WORK:
         facts = nested_tests(widest, _steps(widest, top), key, confidence, m, noise, redraw)
