@@ -135,6 +135,7 @@ def test_the_cache_is_private_and_a_shared_folder_is_not_used(file, tmp_path):
         "fit",
         file,
         *["--input", "1", "--output", "2", "--order", "2"],
+        *["--redraw", "levels"],  # Without this, so small a fit compiles nothing.
     ]
     results = [
         subprocess.run(
