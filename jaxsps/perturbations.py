@@ -96,9 +96,13 @@ class Randomness:
         keys = self.tie_keys()
         return keys[1:] < keys[0]
 
+    def suits_numpy(self, width: int) -> bool:
+        """Whether the m Gram matrices of a table of this width are not worth compiling for."""
+        return is_quicker_in_numpy(self.m * self.size * width**2)
+
     def suits_host(self, width: int) -> bool:
         """Whether the host, and not one compiled program, should sum a table of this width."""
-        return is_quicker_in_numpy(self.m * self.size * width**2)
+        return self.suits_numpy(width)
 
     def explicit(self, rows: int) -> Perturbation:
         """The same randomness written out, for the first rows."""
@@ -185,7 +189,7 @@ class SignFlips(Randomisation):
         return jnp.where(which == 0, 1.0, drawn)
 
     def suits_host(self, width: int) -> bool:
-        return is_tallied(self, width) or Randomisation.suits_host(self, width)
+        return is_tallied(self, width) or self.suits_numpy(width)
 
     def table(self, tested: Array | None = None) -> Array:
         return self.signs(jnp.arange(self.size)).T

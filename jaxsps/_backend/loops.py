@@ -1,6 +1,5 @@
 """Loops and derivatives that run at once on concrete values, and are traced otherwise."""
 
-import concurrent.futures
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsps._backend.batching import WORKERS, map_chunks
+from jaxsps._backend.batching import in_threads, map_chunks
 from jaxsps._backend.blas import one_blas_thread
 from jaxsps._backend.devices import chunk_length
 from jaxsps._backend.linalg import all_in_batch
-from jaxsps._backend.precision import for_another_thread, is_eager, is_traced
+from jaxsps._backend.precision import is_eager, is_traced
 from jaxsps._backend.types import Array
 
 _LONGEST_BATCH = 16
@@ -48,10 +47,8 @@ def map_batches(function: Callable[[Array], Array], items: np.ndarray, bytes_eac
         return map_chunks(function, jnp.asarray(items), length)
     batches = np.resize(items, (-(-len(items) // length), length))
     first = function(batches[0])
-    with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool, one_blas_thread():
-        return np.concatenate([first, *pool.map(for_another_thread(function), batches[1:])])[
-            : len(items)
-        ]
+    with one_blas_thread():
+        return np.concatenate([first, *in_threads(function, zip(batches[1:]))])[: len(items)]
 
 
 def jacobian(function: Callable[[Any], Array], point: Array, steps: Any, traced: bool) -> Array:

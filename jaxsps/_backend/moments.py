@@ -12,7 +12,6 @@ from jaxtyping import Float
 from jaxsps._backend.batching import map_chunks
 from jaxsps._backend.buckets import group_size, signed_grams
 from jaxsps._backend.devices import chunk_length, on_cpu
-from jaxsps._backend.kernels import is_quicker_in_numpy
 from jaxsps._backend.least_squares import Window, fold_rows, map_pieces
 from jaxsps._backend.precision import is_eager, namespace
 from jaxsps._backend.signs import SignSource
@@ -81,7 +80,7 @@ def _paired_moments(
 
     if not is_eager():
         sums = fold_rows(add, jnp.zeros((len(pairs[0]), source.m)), window, source.size, length)
-    elif is_tallied(source, width) and not is_quicker_in_numpy(source.m * source.size * width**2):
+    elif is_tallied(source, width) and not source.suits_numpy(width):
         sums = tallied_sums(window, source, *pairs)
     else:
         sums = sum(map_pieces(sums_of, window, int(source.count), length))

@@ -1,7 +1,6 @@
 """Users' arrays, lists, frames and experiments, read into named float64 columns."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
@@ -62,7 +61,6 @@ def is_experiments(data: Any) -> bool:
     return sized and len(first) > 1
 
 
-@functools.cache
 def _precision(dtype: Any) -> float:
     dtype = getattr(dtype, "numpy_dtype", dtype)
     floating = isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jnp.floating)

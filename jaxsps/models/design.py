@@ -58,10 +58,6 @@ class Design(NamedTuple):
         """The number of columns."""
         return max(self.tested, self.own.stop) + 1
 
-    def multiplications(self, m: int) -> int:
-        """About how many it takes to make m Gram matrices."""
-        return m * len(self.outputs) * self.width**2
-
     @property
     def _parts(self) -> list[Array]:
         return [
@@ -154,7 +150,7 @@ def _fit(table: Design, factor: Array) -> Fit:
     return Fit(estimate, reduced[:, :d], to_theta, to_basis, inverse, residual, size, floor, scale)
 
 
-@kernel(in_numpy=lambda table: is_quicker_in_numpy(table.multiplications(1)))
+@kernel(in_numpy=lambda table: is_quicker_in_numpy(len(table.outputs) * table.width**2))
 def fit_design(table: Design) -> Fit:
     """The least-squares or instrumental-variable fit."""
     return _fit(table, streamed_factor(table.window, len(table.outputs), table.width))
